@@ -1,0 +1,269 @@
+"""Typed requests to the API server. Every failure is a KubeError; retrying is the caller's job."""
+
+import asyncio
+import contextlib
+import ssl
+from collections.abc import AsyncIterator, Iterator, Mapping
+from http import HTTPStatus
+from importlib.metadata import version
+from typing import Any, NamedTuple, Self
+
+import aiohttp
+import msgspec
+
+from gpu_control_plane.kube import metrics
+from gpu_control_plane.kube.credentials import Connection, Credential
+from gpu_control_plane.kube.errors import APIError, Expired, NotFound, Unreachable, api_error
+from gpu_control_plane.kube.objects import JSON, Object, Resource, T, Value
+
+_CONNECT_SECONDS = 10
+_REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=_CONNECT_SECONDS)
+_MAX_RETRY_AFTER = 300
+
+
+class Query(NamedTuple):
+    """Which objects of a resource to list or watch."""
+
+    namespace: str = ""
+    labels: str = ""
+    fields: str = ""
+    page_size: int = 500
+
+    def selectors(self) -> dict[str, str]:
+        return {"labelSelector": self.labels, "fieldSelector": self.fields}
+
+
+EVERYTHING = Query()
+
+
+class ListMeta(Value, frozen=True):
+    resource_version: str = ""
+    next_page: str = msgspec.field(default="", name="continue")
+
+
+class Page(Value, frozen=True):
+    metadata: ListMeta
+    items: list[msgspec.Raw] | None
+
+
+class WatchEvent(Value, frozen=True):
+    type: str
+    object: msgspec.Raw
+
+
+class _Status(Value, frozen=True):
+    code: int = 0
+    message: str = ""
+    details: JSON | None = None
+
+
+class Client:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._identity: tuple[Credential, ssl.SSLContext] | None = None
+        self._rejected: Credential | None = None
+        self._renewing = asyncio.Lock()
+
+    async def __aenter__(self) -> Self:
+        self._session = aiohttp.ClientSession(
+            headers={
+                "User-Agent": f"gpu-control-plane/{version('gpu-control-plane')}",
+                "Accept": "application/json",
+                # Compressing a large list costs the server more than sending it.
+                "Accept-Encoding": "identity",
+            },
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    async def get(self, resource: Resource[T], name: str, namespace: str = "") -> T:
+        return await self._call(resource, "GET", resource.path(namespace, name))
+
+    async def get_text(self, path: str) -> str:
+        async with self._request("GET", path) as response:
+            return await response.text()
+
+    async def create(self, resource: Resource[T], obj: Object | JSON, namespace: str = "") -> T:
+        return await self._call(resource, "POST", resource.path(namespace), resource.manifest(obj))
+
+    async def patch(
+        self, resource: Resource[T], name: str, patch: JSON, namespace: str = "", sub: str = ""
+    ) -> T:
+        """Send a JSON merge patch. A uid or resourceVersion in it acts as a guard."""
+        return await self._call(resource, "PATCH", resource.path(namespace, name, sub), patch)
+
+    async def replace(
+        self,
+        resource: Resource[T],
+        name: str,
+        obj: Object | JSON,
+        namespace: str = "",
+        sub: str = "",
+    ) -> T:
+        path = resource.path(namespace, name, sub)
+        return await self._call(resource, "PUT", path, resource.manifest(obj))
+
+    async def delete(
+        self, resource: Resource[Any], name: str, namespace: str = "", guard: JSON | None = None
+    ) -> None:
+        path = resource.path(namespace, name)
+        await self._call(resource.untyped(), "DELETE", path, {"preconditions": guard})
+
+    async def pages(
+        self, resource: Resource[Any], query: Query = EVERYTHING
+    ) -> AsyncIterator[Page]:
+        """Yield one consistent list, a page at a time, with its items still undecoded."""
+        params = {**query.selectors(), "limit": str(query.page_size)}
+        while True:
+            try:
+                async with self._request("GET", resource.path(query.namespace), params) as response:
+                    page = msgspec.json.decode(await response.read(), type=Page)
+            except NotFound as error:
+                message = f"the cluster does not serve {resource.full_name}; install its CRD"
+                raise NotFound(error.code, message) from error
+            yield page
+            if not page.metadata.next_page:
+                return
+            params["continue"] = page.metadata.next_page
+
+    async def list(self, resource: Resource[T], query: Query = EVERYTHING) -> list[T]:
+        pages = self.pages(resource, query)
+        with self._failures():
+            return [resource.decode(bytes(raw)) async for page in pages for raw in page.items or ()]
+
+    @contextlib.asynccontextmanager
+    async def watch(
+        self, resource: Resource[Any], query: Query, since: str, *, lifetime: int, silence: float
+    ) -> AsyncIterator[AsyncIterator[WatchEvent]]:
+        """Open a watch. Its events end after `lifetime` seconds, or `silence` without a byte."""
+        params = {
+            **query.selectors(),
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": since,
+            "timeoutSeconds": str(lifetime),
+        }
+        timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=silence)
+        path = resource.path(query.namespace)
+        async with self._request("GET", path, params, timeout=timeout) as response:
+            yield _events(response)
+
+    async def _call(
+        self, resource: Resource[T], method: str, path: str, body: JSON | None = None
+    ) -> T:
+        async with self._request(method, path, body=body) as response:
+            return resource.decode(await response.read())
+
+    @contextlib.asynccontextmanager
+    async def _request(
+        self,
+        method: str,
+        path: str,
+        params: Mapping[str, str] | None = None,
+        body: JSON | None = None,
+        timeout: aiohttp.ClientTimeout = _REQUEST_TIMEOUT,  # noqa: ASYNC109 (aiohttp's own)
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        options = {
+            "params": {key: value for key, value in (params or {}).items() if value},
+            "data": None if body is None else msgspec.json.encode(body),
+            "timeout": timeout,
+        }
+        with self._failures():
+            response = await self._send(method, path, options)
+            if response.status == HTTPStatus.UNAUTHORIZED:
+                # The token may have been rotated before its time. Nothing was done, so try again.
+                response.release()
+                response = await self._send(method, path, options)
+            async with response:
+                if response.status >= HTTPStatus.MULTIPLE_CHOICES:
+                    raise self._refusal(response, await response.read())
+                yield response
+
+    async def _send(self, method: str, path: str, options: JSON) -> aiohttp.ClientResponse:
+        credential, tls = await self._authenticate()
+        content = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        headers = [*self._connection.headers, ("Content-Type", content)]
+        if credential.authorization:
+            headers.append(("Authorization", credential.authorization))
+        code = "<error>"
+        try:
+            with metrics.REQUEST_SECONDS.labels(method).time():
+                response = await self._session.request(
+                    method,
+                    self._connection.server + path,
+                    headers=headers,
+                    ssl=tls,
+                    server_hostname=self._connection.server_name,
+                    proxy=self._connection.proxy,
+                    allow_redirects=False,
+                    **options,
+                )
+            code = str(response.status)
+        finally:
+            metrics.REQUESTS.labels(method, code).inc()
+        if response.status == HTTPStatus.UNAUTHORIZED:
+            self._rejected = credential
+        return response
+
+    async def _authenticate(self) -> tuple[Credential, ssl.SSLContext]:
+        async with self._renewing:
+            old, tls = self._identity or (None, None)
+            if old and tls and old is not self._rejected and not old.expired():
+                return old, tls
+            new = await self._connection.credentials()
+            # A new context means new connections, so it is made only for a new certificate.
+            if not (old and tls and old.certificate == new.certificate):
+                tls = self._connection.tls_context(new.certificate)
+            self._identity = (new, tls)
+            return self._identity
+
+    def _refusal(self, response: aiohttp.ClientResponse, body: bytes) -> APIError:
+        message = f"{self._connection.server} answered {response.status} {response.reason}"
+        if response.status == HTTPStatus.UNAUTHORIZED:
+            message += ": the credentials are wrong or have expired"
+        else:
+            with contextlib.suppress(msgspec.DecodeError):  # a proxy's error page
+                message = msgspec.json.decode(body, type=_Status).message or message
+        wait = response.headers.get("Retry-After", "")
+        seconds = min(float(wait), _MAX_RETRY_AFTER) if wait.isdecimal() else 0
+        return api_error(response.status, message, seconds)
+
+    @contextlib.contextmanager
+    def _failures(self) -> Iterator[None]:
+        server = self._connection.server
+        try:
+            yield
+        except TimeoutError as error:
+            raise Unreachable(f"cannot reach {server}: no answer in time") from error
+        except aiohttp.InvalidURL as error:
+            raise Unreachable(f"cannot reach {server}: not a valid URL") from error
+        except (aiohttp.ClientError, OSError) as error:
+            cause = error.os_error if isinstance(error, aiohttp.ClientConnectorError) else error
+            raise Unreachable(f"cannot reach {server}: {' '.join(str(cause).split())}") from error
+        except msgspec.DecodeError as error:
+            raise Unreachable(f"cannot understand the answer of {server}: {error}") from error
+
+
+async def _events(response: aiohttp.ClientResponse) -> AsyncIterator[WatchEvent]:
+    # One object can be longer than aiohttp lets a line be. An unfinished last line is dropped:
+    # the next watch resumes before it.
+    rest = b""
+    with contextlib.suppress(aiohttp.SocketTimeoutError):
+        async for chunk in response.content.iter_any():
+            *lines, rest = (rest + chunk).split(b"\n")
+            for line in filter(None, lines):
+                event = msgspec.json.decode(line, type=WatchEvent)
+                if event.type == "ERROR":
+                    raise _watch_error(msgspec.json.decode(event.object, type=_Status))
+                yield event
+
+
+def _watch_error(status: _Status) -> APIError:
+    details = status.details or {}
+    # After etcd is restored from a backup, our version lies in the server's future.
+    if any(cause.get("reason") == "ResourceVersionTooLarge" for cause in details.get("causes", ())):
+        return Expired(status.code, status.message)
+    return api_error(status.code, status.message, details.get("retryAfterSeconds", 0))

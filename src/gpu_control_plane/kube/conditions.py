@@ -1,0 +1,54 @@
+"""Status conditions, by the API conventions."""
+
+from datetime import datetime
+from typing import Annotated, Literal, NamedTuple
+
+from gpu_control_plane.kube.objects import Value, doc
+
+Status = Literal["True", "False", "Unknown"]
+
+
+class Condition(Value, frozen=True):
+    type: Annotated[str, doc("What the condition is about.")]
+    status: Annotated[Status, doc("Unknown means that nothing has reported.")]
+    reason: Annotated[str, doc("The cause, in CamelCase.")] = ""
+    message: Annotated[str, doc("The cause and the remedy, for people.")] = ""
+    last_transition_time: Annotated[datetime | None, doc("When status last changed.")] = None
+    observed_generation: Annotated[int, doc("The metadata.generation that was judged.")] = 0
+
+
+Conditions = Annotated[
+    tuple[Condition, ...],
+    doc(
+        "What holds now, and why. Conditions that others add are kept.",
+        **{"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
+    ),
+]
+
+
+class Verdict(NamedTuple):
+    """A condition without its bookkeeping."""
+
+    status: Status
+    reason: str
+    message: str
+
+
+def find(conditions: Conditions, type_: str) -> Condition | None:
+    return next((condition for condition in conditions if condition.type == type_), None)
+
+
+def is_true(conditions: Conditions, type_: str) -> bool:
+    return any(c.type == type_ and c.status == "True" for c in conditions)
+
+
+def with_verdict(
+    conditions: Conditions, type_: str, verdict: Verdict, generation: int, now: datetime
+) -> Conditions:
+    """Set one condition in place. Its transition time moves only when its status does."""
+    old = find(conditions, type_)
+    since = old.last_transition_time if old and old.status == verdict.status else None
+    new = Condition(type_, *verdict, since or now, generation)
+    if old is None:
+        return (*conditions, new)
+    return tuple(new if condition is old else condition for condition in conditions)

@@ -1,0 +1,60 @@
+"""The parts of Nodes and Pods that we read."""
+
+import sys
+from datetime import datetime
+
+import msgspec
+
+from gpu_control_plane.kube.objects import Object, Resource, Value, decoder, with_metadata
+
+
+class NodeInfo(Value, frozen=True):
+    boot_id: str = msgspec.field(default="", name="bootID")
+
+
+class NodeStatus(Value, frozen=True):
+    node_info: NodeInfo = NodeInfo()
+    capacity: dict[str, str] = msgspec.field(default_factory=dict)
+
+
+class Node(Object, frozen=True):
+    status: NodeStatus = msgspec.field(default_factory=NodeStatus)
+
+
+class PodSpec(Value, frozen=True):
+    node_name: str = ""
+
+
+class PodCondition(Value, frozen=True):
+    type: str
+    status: str
+    last_transition_time: datetime | None = None
+
+
+class PodStatus(Value, frozen=True):
+    conditions: tuple[PodCondition, ...] = ()
+
+
+class Pod(Object, frozen=True):
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
+
+    def unready_since(self) -> datetime | None:
+        ready = next((c for c in self.status.conditions if c.type == "Ready"), None)
+        if ready and ready.status == "True":
+            return None
+        return (ready.last_transition_time if ready else None) or self.metadata.creation_timestamp
+
+
+_decode_node = decoder(Node)
+
+
+def _reduce_node(data: bytes) -> Node:
+    node = _decode_node(data)
+    # The nodes of a fleet have a hundred labels each, and nearly all of them in common.
+    labels = {sys.intern(key): sys.intern(value) for key, value in node.metadata.labels.items()}
+    return with_metadata(node, labels=labels, annotations={})
+
+
+NODES = Resource("v1", "Node", "nodes", _reduce_node)
+PODS = Resource("v1", "Pod", "pods", decoder(Pod))

@@ -1,0 +1,161 @@
+"""Where a server is, and the proofs of identity that it accepts. Proofs expire and are renewed."""
+
+import asyncio
+import os
+import ssl
+import sys
+import tempfile
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from gpu_control_plane.kube.errors import BadCredentials
+from gpu_control_plane.kube.objects import JSON, Value
+
+# Kubelet replaces a projected token minutes before it expires.
+_REREAD_TOKEN = timedelta(minutes=1)
+_PLUGIN_SECONDS = 300  # time enough for a login in a browser
+
+
+@dataclass(frozen=True, repr=False)
+class Credential:
+    authorization: str = ""
+    certificate: bytes = b""
+    """The client's certificate and key, in PEM."""
+    expires: datetime | None = None
+
+    def expired(self) -> bool:
+        return self.expires is not None and self.expires <= datetime.now(UTC)
+
+
+CredentialSource = Callable[[], Awaitable[Credential]]
+
+
+@dataclass(frozen=True)
+class Connection:
+    server: str
+    credentials: CredentialSource
+    authority: bytes = b""
+    insecure: bool = False
+    server_name: str | None = None
+    proxy: str | None = None
+    headers: tuple[tuple[str, str], ...] = ()
+
+    def tls_context(self, certificate: bytes) -> ssl.SSLContext:
+        try:
+            context = ssl.create_default_context(cadata=self.authority.decode() or None)
+            # Python 3.13 demands extensions that the authorities of many clusters lack.
+            context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+            if self.insecure:
+                context.check_hostname = False
+                context.verify_mode = ssl.CERT_NONE
+            if certificate:
+                # The ssl module loads keys only from files.
+                with tempfile.TemporaryDirectory() as private:
+                    path = Path(private, "client.pem")
+                    path.write_bytes(certificate)
+                    context.load_cert_chain(path, password="")
+        except (OSError, ValueError) as error:
+            raise BadCredentials(f"unusable certificate for {self.server}: {error}") from error
+        return context
+
+
+def read_secret(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise BadCredentials(f"cannot read {path}: {error.strerror}") from error
+
+
+def bearer(token: str) -> str:
+    token = token.strip()
+    if not (token.isascii() and token.isprintable()):
+        raise BadCredentials("the token holds characters that no token has")
+    return f"Bearer {token}" if token else ""
+
+
+@dataclass(frozen=True)
+class Fixed:
+    credential: Credential
+
+    async def __call__(self) -> Credential:
+        return self.credential
+
+
+@dataclass(frozen=True)
+class TokenFile:
+    path: Path
+    certificate: bytes = field(default=b"", repr=False)
+
+    async def __call__(self) -> Credential:
+        token = read_secret(self.path).decode(errors="replace")
+        return Credential(bearer(token), self.certificate, datetime.now(UTC) + _REREAD_TOKEN)
+
+
+class _ExecStatus(Value, frozen=True):
+    token: str = ""
+    client_certificate_data: str = ""
+    client_key_data: str = ""
+    expiration_timestamp: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
+
+
+class _ExecCredential(Value, frozen=True):
+    status: _ExecStatus
+
+
+@dataclass(frozen=True, repr=False)
+class ExecPlugin:
+    """A client.authentication.k8s.io plugin. Its prompts reach the user's terminal."""
+
+    api_version: str
+    argv: tuple[str, ...]
+    env: dict[str, str]
+    may_prompt: bool
+    cluster: JSON | None
+    install_hint: str
+    certificate: bytes
+
+    async def __call__(self) -> Credential:
+        try:
+            status = msgspec.json.decode(await self._run(), type=_ExecCredential).status
+        except msgspec.DecodeError as error:
+            raise self._failed(f"printed no ExecCredential: {error}") from error
+        if not status.token and not status.client_certificate_data:
+            raise self._failed("printed neither a token nor a certificate")
+        issued = f"{status.client_certificate_data}\n{status.client_key_data}".strip().encode()
+        return Credential(
+            bearer(status.token), issued or self.certificate, status.expiration_timestamp
+        )
+
+    async def _run(self) -> bytes:
+        interactive = self.may_prompt and os.isatty(0)
+        spec = {"interactive": interactive} | ({"cluster": self.cluster} if self.cluster else {})
+        info = {"apiVersion": self.api_version, "kind": "ExecCredential", "spec": spec}
+        env = {**os.environ, **self.env, "KUBERNETES_EXEC_INFO": msgspec.json.encode(info).decode()}
+        try:
+            process = await asyncio.create_subprocess_exec(
+                *self.argv,
+                env=env,
+                stdin=sys.stdin if interactive else asyncio.subprocess.DEVNULL,
+                stdout=asyncio.subprocess.PIPE,
+            )
+        except OSError as error:
+            hint = " ".join(self.install_hint.split())
+            raise self._failed(f"cannot be run: {error.strerror}. {hint}".strip()) from error
+        try:
+            output, _ = await asyncio.wait_for(process.communicate(), _PLUGIN_SECONDS)
+        except TimeoutError:
+            raise self._failed(f"gave no answer in {_PLUGIN_SECONDS} s") from None
+        finally:
+            if process.returncode is None:
+                process.kill()
+        if process.returncode:
+            raise self._failed(f"exited with status {process.returncode}")
+        return output
+
+    def _failed(self, how: str) -> BadCredentials:
+        return BadCredentials(f"the credential plugin {self.argv[0]} {how}")

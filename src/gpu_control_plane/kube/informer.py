@@ -1,0 +1,105 @@
+"""Keeps a Store current: list once, then watch, and list again only when the server says so."""
+
+import asyncio
+import random
+from typing import Generic, NoReturn
+
+import msgspec
+import structlog
+
+from gpu_control_plane.kube.backoff import Backoff
+from gpu_control_plane.kube.client import EVERYTHING, Client, ListMeta, Query
+from gpu_control_plane.kube.errors import Expired, KubeError, NotFound
+from gpu_control_plane.kube.objects import ObjectT, Resource, Value
+from gpu_control_plane.kube.store import Store
+
+log = structlog.get_logger()
+
+_BACKOFF = Backoff(first=0.2, longest=5)
+_WATCH_SECONDS = (300, 600)
+# A live server sends a bookmark about once a minute. Reconnecting in vain costs one request.
+_SILENCE_SECONDS = 90
+
+
+class _Versioned(Value, frozen=True):
+    metadata: ListMeta
+
+
+class Informer(Generic[ObjectT]):
+    def __init__(
+        self,
+        client: Client,
+        resource: Resource[ObjectT],
+        store: Store[ObjectT],
+        query: Query = EVERYTHING,
+        silence: float = _SILENCE_SECONDS,
+    ) -> None:
+        self.resource = resource
+        self.store = store
+        self.synced = asyncio.Event()
+        """Set once the store has held a complete list."""
+        self.problem: str | None = f"{resource.full_name}: not listed yet"
+        """Why the store may be behind the cluster."""
+        self._client = client
+        self._query = query
+        self._silence = silence
+
+    async def run(self) -> NoReturn:
+        must_list, failures = True, 0
+        while True:
+            retry_after = 0.0
+            try:
+                if must_list:
+                    await self._list()
+                    must_list = False
+                await self._watch()
+                failures = 0
+            except Expired:
+                must_list = True
+            except KubeError as error:
+                # A CRD that comes back shares no history with the one that went.
+                must_list = must_list or isinstance(error, NotFound)
+                retry_after = error.retry_after
+                self._report(f"{self.resource.full_name}: {error}")
+            await asyncio.sleep(_BACKOFF.delay(failures, retry_after))
+            failures += 1
+
+    async def _list(self) -> None:
+        self.store.begin_list()
+        objects: list[ObjectT] = []
+        async for page in self._client.pages(self.resource, self._query):
+            objects += filter(None, map(self._decode, page.items or ()))
+        self.store.replace(objects, int(page.metadata.resource_version))
+        self.synced.set()
+
+    async def _watch(self) -> None:
+        async with self._client.watch(
+            self.resource,
+            self._query,
+            str(self.store.version),
+            lifetime=random.randint(*_WATCH_SECONDS),
+            silence=self._silence,
+        ) as events:
+            self._report(None)
+            async for event in events:
+                if event.type != "BOOKMARK" and (obj := self._decode(event.object)):
+                    self.store.observe(obj, gone=event.type == "DELETED")
+                else:
+                    bookmark = msgspec.json.decode(event.object, type=_Versioned)
+                    self.store.version = int(bookmark.metadata.resource_version)
+
+    def _decode(self, raw: msgspec.Raw) -> ObjectT | None:
+        try:
+            return self.resource.decode(bytes(raw))
+        except msgspec.ValidationError as error:
+            name = msgspec.json.decode(raw)["metadata"].get("name")
+            log.error("unreadable object", kind=self.resource.kind, name=name, error=str(error))
+            return None
+
+    def _report(self, problem: str | None) -> None:
+        if problem != self.problem:
+            if problem:
+                log.warning("cannot watch; retrying", problem=problem)
+            else:
+                log.info("watching", resource=self.resource.full_name)
+        self.problem = problem

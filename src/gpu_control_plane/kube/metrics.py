@@ -1,0 +1,13 @@
+"""Figures about the machinery, under client-go's names where it has one."""
+
+from prometheus_client import Counter, Gauge, Histogram
+
+REQUESTS = Counter("rest_client_requests", "Requests to the API server.", ["method", "code"])
+REQUEST_SECONDS = Histogram(
+    "rest_client_request_duration_seconds", "Time until the API server answers.", ["method"]
+)
+QUEUE_DEPTH = Gauge("workqueue_depth", "Keys that wait for a worker.", ["name"])
+QUEUE_ADDS = Counter("workqueue_adds", "Keys that entered the queue.", ["name"])
+QUEUE_RETRIES = Counter("workqueue_retries", "Keys put back after a failure.", ["name"])
+LEADER = Gauge("leader_election_master_status", "1 while this replica holds the lease.", ["name"])
+EVENTS_DROPPED = Counter("event_recorder_dropped", "Events that were not written.", ["cause"])

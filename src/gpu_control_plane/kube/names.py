@@ -1,0 +1,30 @@
+"""Kubernetes' rules for names and labels, and how to fit longer text into them."""
+
+import hashlib
+import re
+
+MAX_LABEL = 63
+MAX_NAME = 253
+
+DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+DNS_SUBDOMAIN = rf"{DNS_LABEL}(\.{DNS_LABEL})*"
+_SEGMENT = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+LABEL_KEY = rf"^({DNS_SUBDOMAIN}/)?{_SEGMENT}$"
+LABEL_VALUE = rf"^({_SEGMENT})?$"
+QUALIFIED_NAME = rf"^{DNS_SUBDOMAIN}/{_SEGMENT}$"
+
+_FORBIDDEN = re.compile(r"[^-A-Za-z0-9_. ]")
+_HASH_LENGTH = 10
+
+
+def label_value(text: str) -> str:
+    """Make any text a valid label value. A valid one is returned as it is.
+
+    Spaces become dashes and other characters are dropped. Text that is too long is cut, and ends
+    in a hash of the whole so that two long names stay apart.
+    """
+    value = "-".join(_FORBIDDEN.sub("", text).split()).strip("-_.")
+    if len(value) <= MAX_LABEL:
+        return value
+    digest = hashlib.sha256(value.encode()).hexdigest()[:_HASH_LENGTH]
+    return f"{value[: MAX_LABEL - _HASH_LENGTH - 1].rstrip('-_.')}-{digest}"

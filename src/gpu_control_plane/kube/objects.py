@@ -1,0 +1,96 @@
+"""What every Kubernetes object has in common, as frozen values.
+
+A type declares only the fields that we use. Decoding skips the rest, which is how objects are
+reduced on arrival; it also means that a decoded object must never be written back whole.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Generic, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+JSON = dict[str, Any]
+
+
+class Value(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel", gc=False):
+    """Immutable, free of cycles, and camelCase on the wire."""
+
+
+def doc(description: str, **schema: Any) -> msgspec.Meta:
+    """Describe a field for `kubectl explain`; further keywords go into its schema as they are."""
+    return msgspec.Meta(description=description, extra_json_schema=schema or None)
+
+
+class OwnerReference(Value, frozen=True):
+    api_version: str
+    kind: str
+    name: str
+    uid: str = ""
+    controller: bool | None = None
+    block_owner_deletion: bool | None = None
+
+
+class ObjectMeta(Value, frozen=True):
+    name: str
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    labels: dict[str, str] = msgspec.field(default_factory=dict)
+    annotations: dict[str, str] = msgspec.field(default_factory=dict)
+    owner_references: tuple[OwnerReference, ...] = ()
+
+
+class Object(Value, frozen=True):
+    metadata: ObjectMeta
+
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+ObjectT = TypeVar("ObjectT", bound=Object)
+
+
+def with_metadata(obj: ObjectT, **changes: Any) -> ObjectT:
+    return replace(obj, metadata=replace(obj.metadata, **changes))
+
+
+def decoder(shape: type[T]) -> Callable[[bytes], T]:
+    # Not strict, because scalars in hand-written files reach us as text.
+    return msgspec.json.Decoder(shape, strict=False).decode
+
+
+@dataclass(frozen=True)
+class Resource(Generic[T_co]):
+    """A kind of object, and how much of one we keep."""
+
+    api_version: str
+    kind: str
+    plural: str
+    decode: Callable[[bytes], T_co] = msgspec.json.decode
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.plural}.{self.group}".rstrip(".")
+
+    def untyped(self) -> "Resource[JSON]":
+        """The same resource, with every field that the server sends."""
+        return Resource(self.api_version, self.kind, self.plural)
+
+    def path(self, namespace: str = "", name: str = "", subresource: str = "") -> str:
+        root = "apis" if self.group else "api"
+        scope = f"namespaces/{namespace}" if namespace else ""
+        parts = (root, self.api_version, scope, self.plural, name, subresource)
+        return "/" + "/".join(filter(None, parts))
+
+    def manifest(self, obj: Object | JSON) -> JSON:
+        fields = msgspec.json.decode(msgspec.json.encode(obj))
+        return {"apiVersion": self.api_version, "kind": self.kind, **fields}

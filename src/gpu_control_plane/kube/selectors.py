@@ -1,0 +1,46 @@
+"""Kubernetes' LabelSelector."""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal
+
+import msgspec
+
+from gpu_control_plane.kube.names import LABEL_KEY, LABEL_VALUE
+from gpu_control_plane.kube.objects import Value, doc
+
+LabelKey = Annotated[
+    str, msgspec.Meta(pattern=LABEL_KEY, title="a label key, such as example.com/team")
+]
+LabelValue = Annotated[
+    str,
+    msgspec.Meta(pattern=LABEL_VALUE, title="a label value: up to 63 letters, digits, -, _ or ."),
+]
+
+
+class Requirement(Value, frozen=True):
+    key: Annotated[LabelKey, doc("The label to test.")]
+    operator: Annotated[Literal["In", "NotIn", "Exists", "DoesNotExist"], doc("How to test it.")]
+    values: Annotated[tuple[LabelValue, ...], doc("The values for In and NotIn.")] = ()
+
+    def __post_init__(self) -> None:
+        needs_values = self.operator in ("In", "NotIn")
+        if needs_values != bool(self.values):
+            raise ValueError(f"{self.operator} {'needs' if needs_values else 'takes no'} values")
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        found = labels.get(self.key) in self.values if self.values else self.key in labels
+        return found == (self.operator in ("In", "Exists"))
+
+
+class LabelSelector(Value, frozen=True):
+    """Every term must hold, so an empty selector matches everything."""
+
+    match_labels: Annotated[
+        dict[LabelKey, LabelValue], doc("Labels that must have exactly these values.")
+    ] = msgspec.field(default_factory=dict)
+    match_expressions: Annotated[tuple[Requirement, ...], doc("Tests that must all pass.")] = ()
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        return self.match_labels.items() <= labels.items() and all(
+            requirement.matches(labels) for requirement in self.match_expressions
+        )

@@ -1,0 +1,84 @@
+"""Changes to the cluster, and the Events that announce them, as values.
+
+Each write carries the object that it was planned on, so the server refuses it if that object has
+changed or been replaced since.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from gpu_control_plane.kube.objects import JSON, Object, Resource, Value
+
+
+class Subject(Value, frozen=True):
+    """The object that an Event is about."""
+
+    api_version: str
+    kind: str
+    name: str
+    namespace: str = ""
+    uid: str = ""
+
+
+class Event(Value, frozen=True):
+    subject: Subject
+    type: Literal["Normal", "Warning"]
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Create:
+    """Create an object. The server drops its status."""
+
+    resource: Resource[Any]
+    obj: Object
+    events: tuple[Event, ...] = ()
+
+
+@dataclass(frozen=True)
+class Update:
+    """Change what differs from `before`, status aside, and leave every other field alone."""
+
+    resource: Resource[Any]
+    obj: Object
+    before: Object
+    events: tuple[Event, ...] = ()
+
+    def patch(self) -> JSON:
+        old, new = self.resource.manifest(self.before), self.resource.manifest(self.obj)
+        return merge_patch(old | {"status": None}, new | {"status": None})
+
+
+@dataclass(frozen=True)
+class UpdateStatus:
+    resource: Resource[Any]
+    obj: Object
+    events: tuple[Event, ...] = ()
+
+
+@dataclass(frozen=True)
+class Delete:
+    resource: Resource[Any]
+    obj: Object
+    events: tuple[Event, ...] = ()
+
+
+Write = Create | Update | UpdateStatus | Delete
+
+
+def merge_patch(old: JSON, new: JSON) -> JSON:
+    """The JSON merge patch from `old` to `new`.
+
+    A map is emptied key by key, never removed: the server's copy may hold keys that we dropped
+    on arrival.
+    """
+    patch: JSON = {}
+    for key in sorted(old.keys() | new.keys()):
+        before, after = old.get(key), new.get(key)
+        if isinstance(before, dict) and isinstance(after, dict | None):
+            if changes := merge_patch(before, after or {}):
+                patch[key] = changes
+        elif before != after:
+            patch[key] = after
+    return patch
