@@ -1,0 +1,289 @@
+# Generated from src/gpu_control_plane/api by `make generate`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gpudevices.gpu.deckhouse.io
+spec:
+  group: gpu.deckhouse.io
+  scope: Cluster
+  names:
+    kind: GPUDevice
+    plural: gpudevices
+    singular: gpudevice
+    shortNames:
+    - gdev
+    categories:
+    - gpu
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Node
+      type: string
+      jsonPath: .status.nodeName
+    - name: Product
+      type: string
+      jsonPath: .status.hardware.product
+    - name: Memory-MiB
+      type: integer
+      jsonPath: .status.hardware.memoryMiB
+    - name: State
+      type: string
+      jsonPath: .status.state
+    - name: Approved
+      type: boolean
+      jsonPath: .status.approved
+    - name: Address
+      type: string
+      jsonPath: .status.hardware.pci.address
+      priority: 1
+    - name: UUID
+      type: string
+      jsonPath: .status.hardware.uuid
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: One physical NVIDIA card. The controller creates it; its spec is the administrator's.
+        type: object
+        properties:
+          apiVersion:
+            type: string
+            description: The version of this object's schema.
+          kind:
+            type: string
+            description: The kind of this object.
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              approved:
+                type: boolean
+                description: 'Whether pools may use the card. Unset: the approval policy decides.'
+              cordoned:
+                type: boolean
+                description: Marks the card as out of service.
+              acknowledgedFault:
+                type: string
+                description: The status.fault.id of one fault that has been dealt with.
+                maxLength: 253
+            description: The administrator's decisions. The controller only restores them.
+            default: {}
+          status:
+            type: object
+            properties:
+              nodeName:
+                type: string
+                description: The node that holds the card.
+              managed:
+                type: boolean
+                description: Whether the node is managed.
+              approved:
+                type: boolean
+                description: spec.approved, or else the policy's answer.
+              state:
+                type: string
+                enum:
+                - Faulted
+                - Cordoned
+                - InUse
+                - Assigned
+                - Ready
+                - Discovered
+                description: The first that applies of Faulted, Cordoned, InUse, Assigned, Ready, Discovered.
+              pools:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    name:
+                      type: string
+                      description: The pool.
+                    resourceName:
+                      type: string
+                      description: The resource that pods request.
+                    slicesPerUnit:
+                      type: integer
+                      format: int64
+                      description: How many pods may share a unit.
+                    phase:
+                      type: string
+                      enum:
+                      - Offered
+                      - Waiting
+                      description: Whether pods can get the card yet.
+                    message:
+                      type: string
+                      description: What the card waits for.
+                  required:
+                  - name
+                  - resourceName
+                  - slicesPerUnit
+                  - phase
+                description: The pools that the card is in.
+              holders:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    namespace:
+                      type: string
+                      description: The pod's namespace.
+                    pod:
+                      type: string
+                      description: The pod's name.
+                    container:
+                      type: string
+                      description: The container that was given the card.
+                    resource:
+                      type: string
+                      description: The resource that it asked for.
+                  required:
+                  - namespace
+                  - pod
+                description: The containers that hold the card.
+              fault:
+                type: object
+                properties:
+                  id:
+                    type: string
+                    description: Names this one occurrence.
+                  reason:
+                    type: string
+                    description: The kind of fault, in CamelCase.
+                  message:
+                    type: string
+                    description: What the agent saw.
+                  since:
+                    type: string
+                    format: date-time
+                    description: When the controller first saw it.
+                description: Why the card is Faulted.
+              hardware:
+                type: object
+                properties:
+                  uuid:
+                    type: string
+                    description: The UUID that the driver gives the card.
+                  serial:
+                    type: string
+                    description: The serial number of the board.
+                  product:
+                    type: string
+                    description: The product name.
+                  architecture:
+                    type: string
+                    description: The architecture, such as Hopper.
+                  memoryMiB:
+                    type: integer
+                    format: int64
+                    description: The card's memory in MiB.
+                  computeCapability:
+                    type: string
+                    description: The CUDA compute capability.
+                  precision:
+                    type: array
+                    items:
+                      type: string
+                    description: The number formats that it computes in.
+                  pci:
+                    type: object
+                    properties:
+                      address:
+                        type: string
+                        description: The address with its domain, as in sysfs.
+                      vendor:
+                        type: string
+                        description: 'The vendor id: 10de.'
+                      device:
+                        type: string
+                        description: The device id, in four hexadecimal digits.
+                      class:
+                        type: string
+                        description: 0300 (VGA) or 0302 (3D controller).
+                      numaNode:
+                        type: integer
+                        format: int64
+                        description: The NUMA node that the card is attached to.
+                      driver:
+                        type: string
+                        description: 'The bound kernel driver: nvidia, vfio-pci, ...'
+                    description: Where and what the card is on the PCI bus.
+                  mig:
+                    type: object
+                    properties:
+                      capable:
+                        type: boolean
+                        description: Whether the card can be partitioned.
+                      enabled:
+                        type: boolean
+                        description: Whether MIG mode is on.
+                      profilesSupported:
+                        type: array
+                        items:
+                          type: string
+                        description: The profiles that the card supports. Without the agent, only those
+                          in use.
+                      instances:
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            profile:
+                              type: string
+                              description: The instance's profile, such as 1g.10gb.
+                            uuid:
+                              type: string
+                              description: The instance's UUID.
+                          required:
+                          - profile
+                          - uuid
+                        description: The instances that exist now.
+                    description: Multi-Instance GPU support and use.
+                description: What is known of the card.
+              conditions:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                      description: What the condition is about.
+                    status:
+                      type: string
+                      enum:
+                      - 'False'
+                      - 'True'
+                      - Unknown
+                      description: Unknown means that nothing has reported.
+                    reason:
+                      type: string
+                      description: The cause, in CamelCase.
+                    message:
+                      type: string
+                      description: The cause and the remedy, for people.
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+                      description: When status last changed.
+                    observedGeneration:
+                      type: integer
+                      format: int64
+                      description: The metadata.generation that was judged.
+                  required:
+                  - type
+                  - status
+                description: What holds now, and why. Conditions that others add are kept.
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - type
+            description: What the controller found.
+        x-kubernetes-validations:
+        - rule: self.metadata.name.matches('^(.+)-gpu-(0|[1-9][0-9]{0,4})$')
+          message: a GPUDevice is named <node>-gpu-<slot>

@@ -1,0 +1,392 @@
+# Generated from src/gpu_control_plane/api by `make generate`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gpunodestates.gpu.deckhouse.io
+spec:
+  group: gpu.deckhouse.io
+  scope: Cluster
+  names:
+    kind: GPUNodeState
+    plural: gpunodestates
+    singular: gpunodestate
+    shortNames:
+    - gns
+    categories:
+    - gpu
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: GPUs
+      type: integer
+      jsonPath: .status.devices.total
+    - name: Faulted
+      type: integer
+      jsonPath: .status.devices.faulted
+    - name: Missing
+      type: string
+      jsonPath: .status.conditions[?(@.type=="DevicesMissing")].status
+    - name: Complete
+      type: string
+      jsonPath: .status.conditions[?(@.type=="InventoryComplete")].status
+    - name: Poolable
+      type: string
+      jsonPath: .status.conditions[?(@.type=="ReadyForPooling")].status
+    - name: Driver
+      type: string
+      jsonPath: .status.driver.version
+    - name: CUDA
+      type: string
+      jsonPath: .status.driver.cudaVersion
+      priority: 1
+    - name: Source
+      type: string
+      jsonPath: .status.source
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: The GPU inventory of the Node of the same name. The controller writes all of it.
+        type: object
+        properties:
+          apiVersion:
+            type: string
+            description: The version of this object's schema.
+          kind:
+            type: string
+            description: The kind of this object.
+          metadata:
+            type: object
+          status:
+            type: object
+            properties:
+              driver:
+                type: object
+                properties:
+                  version:
+                    type: string
+                    description: The NVIDIA driver's version.
+                  cudaVersion:
+                    type: string
+                    description: The newest CUDA version that it supports.
+                description: The driver, as last reported.
+              devices:
+                type: object
+                properties:
+                  total:
+                    type: integer
+                    format: int64
+                    description: All GPUDevices of the node. Missing cards do not count.
+                  discovered:
+                    type: integer
+                    format: int64
+                    description: Cards in the state Discovered.
+                  ready:
+                    type: integer
+                    format: int64
+                    description: Cards in the state Ready.
+                  assigned:
+                    type: integer
+                    format: int64
+                    description: Cards in the state Assigned.
+                  inUse:
+                    type: integer
+                    format: int64
+                    description: Cards in the state InUse.
+                  cordoned:
+                    type: integer
+                    format: int64
+                    description: Cards in the state Cordoned.
+                  faulted:
+                    type: integer
+                    format: int64
+                    description: Cards in the state Faulted.
+                description: How many cards are in each state.
+              source:
+                type: string
+                enum:
+                - Agent
+                - NFD
+                - RuleLabels
+                - GFD
+                description: The best source that has listed the cards.
+              knownDevices:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    name:
+                      type: string
+                      description: The name of the card's GPUDevice.
+                    hardware:
+                      type: object
+                      properties:
+                        uuid:
+                          type: string
+                          description: The UUID that the driver gives the card.
+                        serial:
+                          type: string
+                          description: The serial number of the board.
+                        product:
+                          type: string
+                          description: The product name.
+                        architecture:
+                          type: string
+                          description: The architecture, such as Hopper.
+                        memoryMiB:
+                          type: integer
+                          format: int64
+                          description: The card's memory in MiB.
+                        computeCapability:
+                          type: string
+                          description: The CUDA compute capability.
+                        precision:
+                          type: array
+                          items:
+                            type: string
+                          description: The number formats that it computes in.
+                        pci:
+                          type: object
+                          properties:
+                            address:
+                              type: string
+                              description: The address with its domain, as in sysfs.
+                            vendor:
+                              type: string
+                              description: 'The vendor id: 10de.'
+                            device:
+                              type: string
+                              description: The device id, in four hexadecimal digits.
+                            class:
+                              type: string
+                              description: 0300 (VGA) or 0302 (3D controller).
+                            numaNode:
+                              type: integer
+                              format: int64
+                              description: The NUMA node that the card is attached to.
+                            driver:
+                              type: string
+                              description: 'The bound kernel driver: nvidia, vfio-pci, ...'
+                          description: Where and what the card is on the PCI bus.
+                        mig:
+                          type: object
+                          properties:
+                            capable:
+                              type: boolean
+                              description: Whether the card can be partitioned.
+                            enabled:
+                              type: boolean
+                              description: Whether MIG mode is on.
+                            profilesSupported:
+                              type: array
+                              items:
+                                type: string
+                              description: The profiles that the card supports. Without the agent, only
+                                those in use.
+                            instances:
+                              type: array
+                              items:
+                                type: object
+                                properties:
+                                  profile:
+                                    type: string
+                                    description: The instance's profile, such as 1g.10gb.
+                                  uuid:
+                                    type: string
+                                    description: The instance's UUID.
+                                required:
+                                - profile
+                                - uuid
+                              description: The instances that exist now.
+                          description: Multi-Instance GPU support and use.
+                      description: What was last measured.
+                  required:
+                  - name
+                description: The cards that are present. A deleted or edited GPUDevice is restored from
+                  here.
+              missingDevices:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    name:
+                      type: string
+                      description: The name of the card's GPUDevice.
+                    hardware:
+                      type: object
+                      properties:
+                        uuid:
+                          type: string
+                          description: The UUID that the driver gives the card.
+                        serial:
+                          type: string
+                          description: The serial number of the board.
+                        product:
+                          type: string
+                          description: The product name.
+                        architecture:
+                          type: string
+                          description: The architecture, such as Hopper.
+                        memoryMiB:
+                          type: integer
+                          format: int64
+                          description: The card's memory in MiB.
+                        computeCapability:
+                          type: string
+                          description: The CUDA compute capability.
+                        precision:
+                          type: array
+                          items:
+                            type: string
+                          description: The number formats that it computes in.
+                        pci:
+                          type: object
+                          properties:
+                            address:
+                              type: string
+                              description: The address with its domain, as in sysfs.
+                            vendor:
+                              type: string
+                              description: 'The vendor id: 10de.'
+                            device:
+                              type: string
+                              description: The device id, in four hexadecimal digits.
+                            class:
+                              type: string
+                              description: 0300 (VGA) or 0302 (3D controller).
+                            numaNode:
+                              type: integer
+                              format: int64
+                              description: The NUMA node that the card is attached to.
+                            driver:
+                              type: string
+                              description: 'The bound kernel driver: nvidia, vfio-pci, ...'
+                          description: Where and what the card is on the PCI bus.
+                        mig:
+                          type: object
+                          properties:
+                            capable:
+                              type: boolean
+                              description: Whether the card can be partitioned.
+                            enabled:
+                              type: boolean
+                              description: Whether MIG mode is on.
+                            profilesSupported:
+                              type: array
+                              items:
+                                type: string
+                              description: The profiles that the card supports. Without the agent, only
+                                those in use.
+                            instances:
+                              type: array
+                              items:
+                                type: object
+                                properties:
+                                  profile:
+                                    type: string
+                                    description: The instance's profile, such as 1g.10gb.
+                                  uuid:
+                                    type: string
+                                    description: The instance's UUID.
+                                required:
+                                - profile
+                                - uuid
+                              description: The instances that exist now.
+                          description: Multi-Instance GPU support and use.
+                      description: What was last measured.
+                    since:
+                      type: string
+                      format: date-time
+                      description: When the card was found to be gone.
+                  required:
+                  - name
+                description: Cards that are gone, until they return, are replaced or are forgotten.
+              decisions:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    uuid:
+                      type: string
+                      description: The card that the decisions are about.
+                    name:
+                      type: string
+                      description: For a card with no UUID, its entry in knownDevices or missingDevices.
+                    spec:
+                      type: object
+                      properties:
+                        approved:
+                          type: boolean
+                          description: 'Whether pools may use the card. Unset: the approval policy decides.'
+                        cordoned:
+                          type: boolean
+                          description: Marks the card as out of service.
+                        acknowledgedFault:
+                          type: string
+                          description: The status.fault.id of one fault that has been dealt with.
+                          maxLength: 253
+                      description: The spec of the card's GPUDevice.
+                    labels:
+                      type: object
+                      additionalProperties:
+                        type: string
+                      description: The labels that others gave it.
+                    replacedAt:
+                      type: string
+                      format: date-time
+                      description: When another card took its place; inventory.retention starts here.
+                  x-kubernetes-validations:
+                  - rule: has(self.uuid) || has(self.name)
+                    message: needs a uuid or a name
+                description: A copy of the decisions about cards, for those that have any.
+                maxItems: 4096
+              nodeUID:
+                type: string
+                description: The Node object that knownDevices belongs to.
+              nodeGoneSince:
+                type: string
+                format: date-time
+                description: When the Node was found deleted; inventory.retention starts here.
+              conditions:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                      description: What the condition is about.
+                    status:
+                      type: string
+                      enum:
+                      - 'False'
+                      - 'True'
+                      - Unknown
+                      description: Unknown means that nothing has reported.
+                    reason:
+                      type: string
+                      description: The cause, in CamelCase.
+                    message:
+                      type: string
+                      description: The cause and the remedy, for people.
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+                      description: When status last changed.
+                    observedGeneration:
+                      type: integer
+                      format: int64
+                      description: The metadata.generation that was judged.
+                  required:
+                  - type
+                  - status
+                description: What holds now, and why. Conditions that others add are kept.
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - type
+            description: What the controller found.

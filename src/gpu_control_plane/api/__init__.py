@@ -1,0 +1,1 @@
+"""Our resources, settings and names. module/crds/ is generated from this package."""

@@ -1,0 +1,114 @@
+"""Settings from a file: bare, or inside Deckhouse's ModuleConfig."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import yaml
+
+from gpu_control_plane.api.names import MODULE
+from gpu_control_plane.api.schema import schema_of
+from gpu_control_plane.api.settings import BadField, Settings
+from gpu_control_plane.api.validation import problems, without_nulls
+from gpu_control_plane.documents.files import display_name, read_documents
+from gpu_control_plane.errors import Error
+from gpu_control_plane.kube.objects import JSON
+
+_SPEC_FIELDS: JSON = {
+    "enabled": {"type": "boolean"},
+    "version": {"type": "integer", "enum": [1]},
+    "settings": schema_of(Settings),
+    "source": {"type": "string"},
+    "updatePolicy": {"type": "string"},
+    "maintenance": {"type": "string"},
+}
+_MODULE_CONFIG: JSON = {
+    "type": "object",
+    "properties": {
+        "apiVersion": {"type": "string", "enum": ["deckhouse.io/v1alpha1"]},
+        "kind": {"type": "string"},
+        "metadata": {"type": "object"},
+        "spec": {"type": "object", "properties": _SPEC_FIELDS},
+        "status": {"type": "object"},
+    },
+}
+
+
+class BadSettings(Error):
+    pass
+
+
+class Config(NamedTuple):
+    settings: Settings
+    warning: str | None = None
+
+
+def load_config(path: str | Path) -> Config:
+    try:
+        return parse_config(read_documents(path))
+    except BadSettings as error:
+        lines = (f"{display_name(path)}: {line}" for line in str(error).splitlines())
+        raise BadSettings("\n".join(lines)) from error
+
+
+def parse_config(documents: list[Any]) -> Config:
+    if any(isinstance(document, dict) and "kind" in document for document in documents):
+        return _from_module_config(_our_module_config(documents))
+    if len(documents) > 1:
+        raise BadSettings(f"holds {len(documents)} documents; settings are one")
+    bare = documents[0] if documents else {}
+    _check(bare, _SPEC_FIELDS["settings"])
+    return Config(_convert(bare, prefix=""))
+
+
+def _our_module_config(documents: list[Any]) -> JSON:
+    found, ours = [], []
+    for document in documents:
+        if not isinstance(document, dict) or "kind" not in document:
+            raise BadSettings("mixes bare settings with manifests; keep one or the other")
+        metadata = document.get("metadata")
+        name = metadata.get("name") if isinstance(metadata, dict) else None
+        found.append(f"{document['kind']} {name or 'without a name'}")
+        if (document["kind"], name) == ("ModuleConfig", MODULE):
+            ours.append(document)
+    if len(ours) != 1:
+        raise BadSettings(f"expected one ModuleConfig named {MODULE}; found {', '.join(found)}")
+    return ours[0]
+
+
+def _from_module_config(manifest: JSON) -> Config:
+    misplaced = {key: manifest[key] for key in _SPEC_FIELDS if key in manifest}
+    corrected = {key: value for key, value in manifest.items() if key not in misplaced}
+    spec = corrected.get("spec") or {}
+    if isinstance(spec, dict):
+        if twice := [key for key in misplaced if key in spec]:
+            raise BadSettings(f"{twice[0]}: is set both inside spec and beside it; keep spec's")
+        corrected["spec"] = spec = spec | misplaced
+    _check(corrected, _MODULE_CONFIG)
+    settings = _convert(spec.get("settings") or {}, prefix="spec.settings.")
+
+    faults = [f"{' and '.join(misplaced)} must be inside spec"] if misplaced else []
+    if spec.get("settings") and spec.get("version") is None:
+        faults.append("spec.settings needs spec.version")
+        spec["version"] = 1
+    if not faults:
+        return Config(settings)
+    return Config(
+        settings,
+        f"a cluster would refuse this ModuleConfig: {'; '.join(faults)}. It was read as:\n"
+        + yaml.safe_dump(corrected, sort_keys=False).rstrip(),
+    )
+
+
+def _check(value: Any, schema: JSON) -> None:
+    if found := list(problems(value, schema)):
+        raise BadSettings("\n".join(found))
+
+
+def _convert(settings: JSON, prefix: str) -> Settings:
+    try:
+        return msgspec.convert(without_nulls(settings), Settings)
+    except msgspec.ValidationError as error:
+        problem, _, path = str(error).partition(" - at `$.")
+        joint = "." if isinstance(error.__cause__, BadField) else ": "
+        raise BadSettings(f"{prefix}{path.rstrip('`')}{joint}{problem}") from error

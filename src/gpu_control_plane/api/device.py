@@ -1,0 +1,81 @@
+"""GPUDevice: one physical card."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated, Literal
+
+import msgspec
+
+from gpu_control_plane.api.hardware import Hardware
+from gpu_control_plane.api.names import API_VERSION
+from gpu_control_plane.kube.conditions import Conditions
+from gpu_control_plane.kube.objects import Object, Resource, Value, decoder, doc
+
+
+class DeviceState(StrEnum):
+    FAULTED = "Faulted"
+    CORDONED = "Cordoned"
+    IN_USE = "InUse"
+    ASSIGNED = "Assigned"
+    READY = "Ready"
+    DISCOVERED = "Discovered"
+
+
+class DeviceSpec(Value, frozen=True):
+    approved: Annotated[
+        bool | None, doc("Whether pools may use the card. Unset: the approval policy decides.")
+    ] = None
+    cordoned: Annotated[bool, doc("Marks the card as out of service.")] = False
+    acknowledged_fault: Annotated[
+        str, doc("The status.fault.id of one fault that has been dealt with.", maxLength=253)
+    ] = ""
+
+
+class PoolMembership(Value, frozen=True):
+    name: Annotated[str, doc("The pool.")]
+    resource_name: Annotated[str, doc("The resource that pods request.")]
+    slices_per_unit: Annotated[int, doc("How many pods may share a unit.")]
+    phase: Annotated[Literal["Offered", "Waiting"], doc("Whether pods can get the card yet.")]
+    message: Annotated[str, doc("What the card waits for.")] = ""
+
+
+class Holder(Value, frozen=True, order=True):
+    namespace: Annotated[str, doc("The pod's namespace.")]
+    pod: Annotated[str, doc("The pod's name.")]
+    container: Annotated[str, doc("The container that was given the card.")] = ""
+    resource: Annotated[str, doc("The resource that it asked for.")] = ""
+
+
+class Fault(Value, frozen=True):
+    id: Annotated[str, doc("Names this one occurrence.")] = ""
+    reason: Annotated[str, doc("The kind of fault, in CamelCase.")] = ""
+    message: Annotated[str, doc("What the agent saw.")] = ""
+    since: Annotated[datetime | None, doc("When the controller first saw it.")] = None
+
+
+class DeviceStatus(Value, frozen=True):
+    node_name: Annotated[str, doc("The node that holds the card.")] = ""
+    managed: Annotated[bool | None, doc("Whether the node is managed.")] = None
+    approved: Annotated[bool | None, doc("spec.approved, or else the policy's answer.")] = None
+    state: Annotated[
+        DeviceState | None,
+        doc("The first that applies of Faulted, Cordoned, InUse, Assigned, Ready, Discovered."),
+    ] = None
+    pools: Annotated[tuple[PoolMembership, ...], doc("The pools that the card is in.")] = ()
+    holders: Annotated[tuple[Holder, ...], doc("The containers that hold the card.")] = ()
+    fault: Annotated[Fault | None, doc("Why the card is Faulted.")] = None
+    hardware: Annotated[Hardware, doc("What is known of the card.")] = Hardware()
+    conditions: Conditions = ()
+
+
+class GPUDevice(Object, frozen=True):
+    """One physical NVIDIA card. The controller creates it; its spec is the administrator's."""
+
+    spec: Annotated[
+        DeviceSpec,
+        doc("The administrator's decisions. The controller only restores them.", default={}),
+    ] = msgspec.field(default_factory=DeviceSpec)
+    status: Annotated[DeviceStatus, doc("What the controller found.")] = DeviceStatus()
+
+
+DEVICES = Resource(API_VERSION, "GPUDevice", "gpudevices", decoder(GPUDevice))

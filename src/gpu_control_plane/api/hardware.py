@@ -1,0 +1,47 @@
+"""The facts about one card. Each is measured or absent."""
+
+from typing import Annotated
+
+import msgspec
+
+from gpu_control_plane.kube.objects import Value, doc
+
+
+class PCI(Value, frozen=True):
+    address: Annotated[str | None, doc("The address with its domain, as in sysfs.")] = None
+    vendor: Annotated[str | None, doc("The vendor id: 10de.")] = None
+    device: Annotated[str | None, doc("The device id, in four hexadecimal digits.")] = None
+    class_: Annotated[str | None, doc("0300 (VGA) or 0302 (3D controller).")] = msgspec.field(
+        default=None, name="class"
+    )
+    numa_node: Annotated[int | None, doc("The NUMA node that the card is attached to.")] = None
+    driver: Annotated[str | None, doc("The bound kernel driver: nvidia, vfio-pci, ...")] = None
+
+
+class MIGInstance(Value, frozen=True, order=True):
+    profile: Annotated[str, doc("The instance's profile, such as 1g.10gb.")]
+    uuid: Annotated[str, doc("The instance's UUID.")]
+
+
+class MIG(Value, frozen=True):
+    capable: Annotated[bool | None, doc("Whether the card can be partitioned.")] = None
+    enabled: Annotated[bool | None, doc("Whether MIG mode is on.")] = None
+    profiles_supported: Annotated[
+        tuple[str, ...],
+        doc("The profiles that the card supports. Without the agent, only those in use."),
+    ] = ()
+    instances: Annotated[tuple[MIGInstance, ...], doc("The instances that exist now.")] = ()
+
+
+class Hardware(Value, frozen=True):
+    uuid: Annotated[str | None, doc("The UUID that the driver gives the card.")] = None
+    serial: Annotated[str | None, doc("The serial number of the board.")] = None
+    product: Annotated[str | None, doc("The product name.")] = None
+    architecture: Annotated[str | None, doc("The architecture, such as Hopper.")] = None
+    memory_mib: Annotated[int | None, doc("The card's memory in MiB.")] = msgspec.field(
+        default=None, name="memoryMiB"
+    )
+    compute_capability: Annotated[str | None, doc("The CUDA compute capability.")] = None
+    precision: Annotated[tuple[str, ...], doc("The number formats that it computes in.")] = ()
+    pci: Annotated[PCI, doc("Where and what the card is on the PCI bus.")] = PCI()
+    mig: Annotated[MIG, doc("Multi-Instance GPU support and use.")] = MIG()

@@ -1,0 +1,94 @@
+"""The names that users and other programs rely on.
+
+We own these keys, never the whole prefix: others write under gpu.deckhouse.io/ too.
+"""
+
+import re
+from enum import StrEnum
+
+from gpu_control_plane.kube.names import MAX_NAME, label_value
+
+MODULE = "gpu-control-plane"
+NAMESPACE = "d8-gpu-control-plane"
+CONTROLLER = "gpu-control-plane-controller"
+GROUP = "gpu.deckhouse.io"
+API_VERSION = f"{GROUP}/v1alpha1"
+
+IDENTITY_ANNOTATION = f"{GROUP}/identity"
+FORGET_ANNOTATION = f"{GROUP}/forget"
+
+# What our NodeFeatureRule puts on a Node, beside `device.NN.{vendor,device,class}`.
+PRESENT_LABEL = f"{GROUP}/present"
+DEVICE_COUNT_LABEL = f"{GROUP}/device-count"
+
+COMPONENT_LABEL = "app.kubernetes.io/component"
+AGENT_COMPONENT = "agent"
+
+
+class DeviceLabel(StrEnum):
+    NODE = f"{GROUP}/node"
+    PRODUCT = f"{GROUP}/product"
+    UUID = f"{GROUP}/uuid"
+    PCI_DEVICE = f"{GROUP}/pci-device"
+    ARCHITECTURE = f"{GROUP}/architecture"
+    MEMORY_MIB = f"{GROUP}/memory-mib"
+    COMPUTE_CAPABILITY = f"{GROUP}/compute-capability"
+    MIG_CAPABLE = f"{GROUP}/mig-capable"
+
+
+DEVICE_LABELS = frozenset(DeviceLabel)
+
+
+class DeviceCondition(StrEnum):
+    HEALTHY = "Healthy"
+    APPROVED = "Approved"
+
+
+class NodeCondition(StrEnum):
+    MANAGED_DISABLED = "ManagedDisabled"
+    INVENTORY_COMPLETE = "InventoryComplete"
+    DRIVER_MISSING = "DriverMissing"
+    TOOLKIT_MISSING = "ToolkitMissing"
+    DEVICES_MISSING = "DevicesMissing"
+    READY_FOR_POOLING = "ReadyForPooling"
+
+
+# The status of each condition that tells an administrator to act.
+TROUBLE = {
+    NodeCondition.INVENTORY_COMPLETE: "False",
+    NodeCondition.DRIVER_MISSING: "True",
+    NodeCondition.TOOLKIT_MISSING: "True",
+    NodeCondition.DEVICES_MISSING: "True",
+}
+
+
+class EventReason(StrEnum):
+    DETECTED = "GPUDeviceDetected"
+    REMOVED = "GPUDeviceRemoved"
+    FAULTED = "GPUDeviceFaulted"
+    RECOVERED = "GPUDeviceRecovered"
+    CONDITION_CHANGED = "GPUInventoryConditionChanged"
+
+
+DEVICE_NAME = r"^(.+)-gpu-(0|[1-9][0-9]{0,4})$"
+_DEVICE_NAME = re.compile(DEVICE_NAME)
+REPORT_PREFIX = "gpu-agent-"
+
+
+def _stem(node: str) -> str:
+    """The node's name, shortened if there is no room for our longest addition to it."""
+    return node if len(node) + len(REPORT_PREFIX) <= MAX_NAME else label_value(node)
+
+
+def device_name(node: str, slot: int) -> str:
+    return f"{_stem(node)}-gpu-{slot}"
+
+
+def report_name(node: str) -> str:
+    return REPORT_PREFIX + _stem(node)
+
+
+def split_device_name(name: str) -> tuple[str, int]:
+    """The node part and the slot of a device's name. Any other name belongs to no node."""
+    match = _DEVICE_NAME.match(name)
+    return (match[1], int(match[2])) if match else ("", 0)

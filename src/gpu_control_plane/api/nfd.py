@@ -1,0 +1,52 @@
+"""The parts of Node Feature Discovery's NodeFeature that we read, the agent's report among them."""
+
+import msgspec
+
+from gpu_control_plane.kube.objects import JSON, Object, Resource, Value
+
+NODE_NAME_LABEL = "nfd.node.kubernetes.io/node-name"
+
+NODE_FEATURES: Resource[JSON] = Resource("nfd.k8s-sigs.io/v1alpha1", "NodeFeature", "nodefeatures")
+
+Attributes = dict[str, str]
+
+
+class AttributeSet(Value, frozen=True):
+    elements: Attributes
+
+
+class Instance(Value, frozen=True):
+    attributes: Attributes
+
+
+class InstanceSet(Value, frozen=True):
+    elements: tuple[Instance, ...]
+
+
+class AttributeSets(Value, frozen=True):
+    gpu_node: AttributeSet | None = msgspec.field(default=None, name="gpu.node")
+
+
+class InstanceSets(Value, frozen=True):
+    pci_device: InstanceSet | None = msgspec.field(default=None, name="pci.device")
+    gpu_device: InstanceSet | None = msgspec.field(default=None, name="gpu.device")
+    gpu_mig: InstanceSet | None = msgspec.field(default=None, name="gpu.mig")
+    gpu_holder: InstanceSet | None = msgspec.field(default=None, name="gpu.holder")
+
+
+class Features(Value, frozen=True):
+    attributes: AttributeSets = AttributeSets()
+    instances: InstanceSets = InstanceSets()
+
+
+class NodeFeatureSpec(Value, frozen=True):
+    features: Features = Features()
+    labels: dict[str, str] | None = None
+
+
+class NodeFeature(Object, frozen=True):
+    spec: NodeFeatureSpec
+
+
+def rows(instances: InstanceSet | None) -> list[Attributes]:
+    return [instance.attributes for instance in instances.elements] if instances else []

@@ -1,0 +1,109 @@
+"""GPUNodeState: one node's summary, and the memory that outlives its GPUDevices."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated
+
+import msgspec
+
+from gpu_control_plane.api.device import DeviceSpec, DeviceState
+from gpu_control_plane.api.hardware import Hardware
+from gpu_control_plane.api.names import API_VERSION
+from gpu_control_plane.kube.conditions import Conditions
+from gpu_control_plane.kube.objects import Object, Resource, Value, decoder, doc
+
+
+class Source(StrEnum):
+    """Who can say which cards a node has, best first."""
+
+    AGENT = "Agent"
+    NFD = "NFD"
+    RULE_LABELS = "RuleLabels"
+    GFD = "GFD"
+
+    def outranks(self, other: "Source") -> bool:
+        return list(Source).index(self) < list(Source).index(other)
+
+
+class Driver(Value, frozen=True):
+    version: Annotated[str | None, doc("The NVIDIA driver's version.")] = None
+    cuda_version: Annotated[str | None, doc("The newest CUDA version that it supports.")] = None
+
+
+class DeviceCounts(Value, frozen=True, omit_defaults=False):
+    total: Annotated[int, doc("All GPUDevices of the node. Missing cards do not count.")] = 0
+    discovered: Annotated[int, doc("Cards in the state Discovered.")] = 0
+    ready: Annotated[int, doc("Cards in the state Ready.")] = 0
+    assigned: Annotated[int, doc("Cards in the state Assigned.")] = 0
+    in_use: Annotated[int, doc("Cards in the state InUse.")] = 0
+    cordoned: Annotated[int, doc("Cards in the state Cordoned.")] = 0
+    faulted: Annotated[int, doc("Cards in the state Faulted.")] = 0
+
+    def by_state(self) -> dict[DeviceState, int]:
+        return {state: getattr(self, state.name.lower()) for state in DeviceState}
+
+
+class KnownDevice(Value, frozen=True):
+    name: Annotated[str, doc("The name of the card's GPUDevice.")]
+    hardware: Annotated[Hardware, doc("What was last measured.")] = Hardware()
+
+
+class MissingDevice(KnownDevice, frozen=True):
+    since: Annotated[datetime | None, doc("When the card was found to be gone.")] = None
+
+
+class Decision(Value, frozen=True):
+    uuid: Annotated[str | None, doc("The card that the decisions are about.")] = None
+    name: Annotated[
+        str | None, doc("For a card with no UUID, its entry in knownDevices or missingDevices.")
+    ] = None
+    spec: Annotated[DeviceSpec, doc("The spec of the card's GPUDevice.")] = msgspec.field(
+        default_factory=DeviceSpec
+    )
+    labels: Annotated[dict[str, str], doc("The labels that others gave it.")] = msgspec.field(
+        default_factory=dict
+    )
+    replaced_at: Annotated[
+        datetime | None, doc("When another card took its place; inventory.retention starts here.")
+    ] = None
+
+
+_NAMES_ITS_CARD = {
+    "x-kubernetes-validations": [
+        {"rule": "has(self.uuid) || has(self.name)", "message": "needs a uuid or a name"}
+    ]
+}
+
+
+class NodeStateStatus(Value, frozen=True):
+    driver: Annotated[Driver, doc("The driver, as last reported.")] = Driver()
+    devices: Annotated[DeviceCounts | None, doc("How many cards are in each state.")] = None
+    source: Annotated[Source | None, doc("The best source that has listed the cards.")] = None
+    known_devices: Annotated[
+        tuple[KnownDevice, ...],
+        doc("The cards that are present. A deleted or edited GPUDevice is restored from here."),
+    ] = ()
+    missing_devices: Annotated[
+        tuple[MissingDevice, ...],
+        doc("Cards that are gone, until they return, are replaced or are forgotten."),
+    ] = ()
+    decisions: Annotated[
+        tuple[Annotated[Decision, msgspec.Meta(extra_json_schema=_NAMES_ITS_CARD)], ...],
+        doc("A copy of the decisions about cards, for those that have any.", maxItems=4096),
+    ] = ()
+    node_uid: Annotated[str, doc("The Node object that knownDevices belongs to.")] = msgspec.field(
+        default="", name="nodeUID"
+    )
+    node_gone_since: Annotated[
+        datetime | None, doc("When the Node was found deleted; inventory.retention starts here.")
+    ] = None
+    conditions: Conditions = ()
+
+
+class GPUNodeState(Object, frozen=True):
+    """The GPU inventory of the Node of the same name. The controller writes all of it."""
+
+    status: Annotated[NodeStateStatus, doc("What the controller found.")] = NodeStateStatus()
+
+
+NODE_STATES = Resource(API_VERSION, "GPUNodeState", "gpunodestates", decoder(GPUNodeState))
