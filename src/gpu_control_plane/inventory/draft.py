@@ -1,0 +1,107 @@
+"""The objects of one node as they should be, while the steps of a plan fill them in."""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, Self
+
+from msgspec.structs import replace
+
+from gpu_control_plane.api.device import DeviceStatus, GPUDevice
+from gpu_control_plane.api.names import (
+    IDENTITY_ANNOTATION,
+    DeviceCondition,
+    DeviceLabel,
+    NodeCondition,
+)
+from gpu_control_plane.api.node_state import NodeStateStatus
+from gpu_control_plane.api.settings import Settings
+from gpu_control_plane.inventory.card import Card
+from gpu_control_plane.inventory.catalog import described
+from gpu_control_plane.inventory.census import Census
+from gpu_control_plane.inventory.memory import identity_annotation
+from gpu_control_plane.inventory.snapshot import Snapshot
+from gpu_control_plane.kube.conditions import Verdict, with_verdict
+from gpu_control_plane.kube.core import NODES, Node
+from gpu_control_plane.kube.names import label_value
+from gpu_control_plane.kube.objects import ObjectMeta, OwnerReference, Value
+
+# A GPUNodeState has no spec, so its generation never moves.
+STATE_GENERATION = 1
+
+
+class Draft(Value, frozen=True):
+    node: Node
+    snapshot: Snapshot
+    census: Census
+    settings: Settings
+    now: datetime
+    devices: tuple[GPUDevice, ...]
+    """One for each of `census.present`."""
+    status: NodeStateStatus
+
+    def with_devices(self, step: Callable[[GPUDevice], GPUDevice]) -> Self:
+        return replace(self, devices=tuple(map(step, self.devices)))
+
+    def with_status(self, **changes: Any) -> Self:
+        return replace(self, status=replace(self.status, **changes))
+
+    def with_condition(self, type_: NodeCondition, verdict: Verdict) -> Self:
+        old = self.status.conditions
+        return self.with_status(
+            conditions=with_verdict(old, type_.value, verdict, STATE_GENERATION, self.now)
+        )
+
+
+def with_status(device: GPUDevice, **changes: Any) -> GPUDevice:
+    return replace(device, status=replace(device.status, **changes))
+
+
+def with_condition(
+    device: GPUDevice, type_: DeviceCondition, verdict: Verdict, now: datetime
+) -> GPUDevice:
+    old, generation = device.status.conditions, device.metadata.generation
+    return with_status(device, conditions=with_verdict(old, type_.value, verdict, generation, now))
+
+
+def draft_device(card: Card, node: Node) -> GPUDevice:
+    """A card's object with its identity, facts and decisions. The steps add the rest."""
+    old = card.device.metadata if card.device else ObjectMeta(card.name, generation=1)
+    spec_changes = card.device is not None and card.device.spec != card.decision.spec
+    metadata = replace(
+        old,
+        generation=old.generation + spec_changes,
+        labels=card.decision.labels | _labels(card, node),
+        annotations=old.annotations | {IDENTITY_ANNOTATION: identity_annotation(card.hardware)},
+        owner_references=_owners(old.owner_references, node),
+    )
+    status = DeviceStatus(
+        node_name=node.metadata.name,
+        hardware=described(card.hardware),
+        conditions=card.last_status.conditions,
+        # Only the agent knows these, so they stand as it left them until it speaks again.
+        fault=card.last_status.fault if card.address else None,
+        holders=card.last_status.holders if card.address else (),
+    )
+    return GPUDevice(metadata, card.decision.spec, status)
+
+
+def _labels(card: Card, node: Node) -> dict[str, str]:
+    hardware, capable = card.hardware, card.hardware.mig.capable
+    values = {
+        DeviceLabel.NODE: node.metadata.name,
+        DeviceLabel.PRODUCT: hardware.product,
+        DeviceLabel.UUID: hardware.uuid,
+        DeviceLabel.PCI_DEVICE: hardware.pci.device,
+        DeviceLabel.ARCHITECTURE: described(hardware).architecture,
+        DeviceLabel.MEMORY_MIB: hardware.memory_mib,
+        DeviceLabel.COMPUTE_CAPABILITY: hardware.compute_capability,
+        DeviceLabel.MIG_CAPABLE: None if capable is None else str(capable).lower(),
+    }
+    return {key.value: label_value(str(value)) for key, value in values.items() if value}
+
+
+def _owners(owners: tuple[OwnerReference, ...], node: Node) -> tuple[OwnerReference, ...]:
+    if any(owner.kind == NODES.kind for owner in owners):
+        return owners
+    ours = OwnerReference(NODES.api_version, NODES.kind, node.metadata.name, node.metadata.uid)
+    return (*owners, ours)

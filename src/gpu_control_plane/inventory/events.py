@@ -1,0 +1,69 @@
+"""The Events of a plan. They are about the Node, because they must outlive the device."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from gpu_control_plane.api.device import GPUDevice
+from gpu_control_plane.api.names import TROUBLE, EventReason, NodeCondition
+from gpu_control_plane.api.node_state import NodeStateStatus
+from gpu_control_plane.inventory.card import Card
+from gpu_control_plane.inventory.catalog import title
+from gpu_control_plane.inventory.draft import Draft
+from gpu_control_plane.inventory.steps.health import same_occurrence
+from gpu_control_plane.kube.conditions import find
+from gpu_control_plane.kube.core import NODES, Node
+from gpu_control_plane.kube.writes import Event, Subject
+
+
+def on_create(node: Node, card: Card, before: NodeStateStatus) -> Iterator[Event]:
+    what = "was found"
+    if any(entry.name == card.name for entry in before.missing_devices):
+        what = "is back"
+    elif card.recorded:
+        what = "was deleted, and is restored"
+    yield _event(node, "Normal", EventReason.DETECTED, f"{_named(card)} {what}.")
+
+
+def on_device_status(node: Node, card: Card, device: GPUDevice) -> Iterator[Event]:
+    old, new = card.last_status.fault, device.status.fault
+    if new and not same_occurrence(new, old):
+        message = f"{_named(card)} has the fault {new.reason}. {new.message}".strip()
+        yield _event(node, "Warning", EventReason.FAULTED, message)
+    elif old and not new:
+        message = f"{_named(card)} has recovered from {old.reason}."
+        yield _event(node, "Normal", EventReason.RECOVERED, message)
+
+
+def on_state_status(draft: Draft, before: NodeStateStatus) -> Iterator[Event]:
+    known = {entry.name for entry in before.known_devices}
+    missing = {entry.name for entry in before.missing_devices}
+    for card in draft.census.missing:
+        if card.name not in missing:
+            message = f"{_named(card)} is gone from the PCI bus."
+            yield _event(draft.node, "Warning", EventReason.REMOVED, message)
+    for card, successor in draft.census.replaced:
+        if card.name in known | missing:
+            message = f"{_named(card)} was replaced by {successor}."
+            yield _event(draft.node, "Normal", EventReason.REMOVED, message)
+
+    for type_ in NodeCondition:
+        old, new = find(before.conditions, type_), find(draft.status.conditions, type_)
+        if new is None:
+            continue
+        trouble = TROUBLE.get(type_) == new.status
+        # A new node announces only what is wrong with it.
+        if (old.status, old.reason) != (new.status, new.reason) if old else trouble:
+            message = f"{type_} is {new.status} ({new.reason}): {new.message}"
+            kind: Literal["Normal", "Warning"] = "Warning" if trouble else "Normal"
+            yield _event(draft.node, kind, EventReason.CONDITION_CHANGED, message)
+
+
+def _named(card: Card) -> str:
+    return f"{card.name} ({title(card.hardware)})"
+
+
+def _event(
+    node: Node, kind: Literal["Normal", "Warning"], reason: EventReason, message: str
+) -> Event:
+    subject = Subject(NODES.api_version, NODES.kind, node.metadata.name, uid=node.metadata.uid)
+    return Event(subject, kind, reason.value, message)

@@ -1,0 +1,111 @@
+"""The plan for one node: a view, the settings and the time in; writes out."""
+
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from gpu_control_plane.api.node_state import KnownDevice, MissingDevice, NodeStateStatus
+from gpu_control_plane.api.settings import Settings
+from gpu_control_plane.inventory import events
+from gpu_control_plane.inventory.census import Census, take_census
+from gpu_control_plane.inventory.decisions import next_expiry, to_forget, to_store
+from gpu_control_plane.inventory.departure import plan_clearance, plan_departure
+from gpu_control_plane.inventory.draft import Draft, draft_device
+from gpu_control_plane.inventory.memory import Memory, recall
+from gpu_control_plane.inventory.snapshot import take_snapshot
+from gpu_control_plane.inventory.steps.approval import approve
+from gpu_control_plane.inventory.steps.completeness import judge_completeness, report_missing
+from gpu_control_plane.inventory.steps.health import assess_health
+from gpu_control_plane.inventory.steps.managed import mark_managed
+from gpu_control_plane.inventory.steps.readiness import judge_readiness
+from gpu_control_plane.inventory.steps.software import judge_software
+from gpu_control_plane.inventory.steps.states import assign_states
+from gpu_control_plane.inventory.view import NodeView
+from gpu_control_plane.inventory.writes import Plan, record_then_delete, write_devices
+from gpu_control_plane.kube.core import Node
+
+STEPS = (
+    mark_managed,
+    approve,
+    assess_health,
+    assign_states,
+    judge_completeness,
+    judge_software,
+    report_missing,
+    judge_readiness,
+)
+
+
+def plan_node(view: NodeView, settings: Settings, now: datetime) -> Plan:
+    now = now.replace(microsecond=0)  # as Kubernetes writes its times
+    retention = settings.inventory.retain_for
+
+    # 1. Recall what earlier plans established.
+    memory = recall(view)
+    if view.node is None:
+        return plan_departure(view, memory, retention, now)
+    if memory.leftovers:
+        return plan_clearance(view, memory, retention, now)
+
+    # 2. Hear the sources. Most nodes of a cluster have no cards and stop here.
+    snapshot = take_snapshot(view.node, view, now)
+    remembered = view.state or view.deleted_state or memory.cards or memory.kept
+    if not remembered and not snapshot.has_evidence_of_a_card():
+        return Plan()
+
+    # 3. Decide which cards the node has.
+    name = view.node.metadata.name
+    everyone = take_census(name, memory, snapshot, now)
+    census, forgotten = _forget(everyone, to_forget(view.state))
+
+    # 4. Judge them and the node.
+    devices = tuple(draft_device(card, view.node) for card in census.present)
+    status = _record(view.node, memory, census, forgotten, settings, now)
+    draft = Draft(view.node, snapshot, census, settings, now, devices, status)
+    for step in STEPS:
+        draft = step(draft)
+
+    # 5. Write the differences, in an order that can be cut short anywhere without loss.
+    doomed = [card.device for card in (*everyone.missing, *(old for old, _ in census.replaced))]
+    announced = events.on_state_status(draft, memory.status)
+    writes = (
+        *write_devices(draft, memory.status),
+        *record_then_delete(name, view.state, draft.status, doomed, announced),
+    )
+    deadlines = (snapshot.agent_expires, next_expiry(status.decisions, retention))
+    return Plan(writes, recheck_at=min(filter(None, deadlines), default=None))
+
+
+def _forget(census: Census, asked: set[str]) -> tuple[Census, set[str]]:
+    """Drop the missing cards that were named, and return all the UUIDs to forget."""
+    dropped = [card for card in census.missing if asked & {card.name, card.hardware.uuid}]
+    missing = tuple(card for card in census.missing if card not in dropped)
+    return replace(census, missing=missing), asked | {c.hardware.uuid or "" for c in dropped}
+
+
+def _record(
+    node: Node,
+    memory: Memory,
+    census: Census,
+    forgotten: set[str],
+    settings: Settings,
+    now: datetime,
+) -> NodeStateStatus:
+    """The part of the status that the next plan will recall."""
+    kept = dict(memory.kept)
+    for card, _ in census.replaced:
+        if uuid := card.hardware.uuid:
+            earlier = kept[uuid].replaced_at if uuid in kept else None
+            kept[uuid] = replace(card.decision, replaced_at=earlier or now)
+    cards = (*census.missing, *census.present)
+    return replace(
+        memory.status,
+        source=census.source if cards else None,
+        known_devices=tuple(KnownDevice(card.name, card.hardware) for card in census.present),
+        missing_devices=tuple(
+            MissingDevice(card.name, card.hardware, card.missing_since) for card in census.missing
+        ),
+        decisions=to_store(cards, kept, forgotten, settings.inventory.retain_for, now),
+        node_uid=node.metadata.uid,
+        node_gone_since=None,
+    )

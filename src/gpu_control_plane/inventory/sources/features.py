@@ -1,0 +1,58 @@
+"""A NodeFeature, reduced on arrival from some 130 kB to what it says about cards."""
+
+import msgspec
+
+from gpu_control_plane.api.hardware import PCI
+from gpu_control_plane.api.names import REPORT_PREFIX
+from gpu_control_plane.api.nfd import NODE_FEATURES, NODE_NAME_LABEL, NodeFeature
+from gpu_control_plane.inventory.sources import gfd
+from gpu_control_plane.inventory.sources.fields import summary
+from gpu_control_plane.inventory.sources.pci import parse_pci
+from gpu_control_plane.inventory.sources.report import Report, parse_report
+from gpu_control_plane.kube.objects import Object, ObjectMeta, Resource, decoder
+
+_decode_whole = decoder(NodeFeature)
+_decode_metadata = decoder(Object)
+
+
+class Feature(Object, frozen=True):
+    node: str = ""
+    pci: tuple[PCI, ...] | None = None
+    report: Report | None = None
+    gfd_labels: dict[str, str] | None = None
+    problem: str = ""
+
+    @property
+    def is_report(self) -> bool:
+        # NFD's worker names its object after the node, whatever that name starts with.
+        return self.metadata.name.startswith(REPORT_PREFIX) and self.metadata.name != self.node
+
+    @property
+    def title(self) -> str:
+        return f"NodeFeature {self.metadata.namespace}/{self.metadata.name}".replace(" /", " ")
+
+
+def _reduce(data: bytes) -> Feature:
+    try:
+        whole = _decode_whole(data)
+    except msgspec.ValidationError as error:
+        return _bare(_decode_metadata(data).metadata, problem=str(error))
+
+    problems: list[str] = []
+    bare, features = _bare(whole.metadata), whole.spec.features
+    if bare.is_report:
+        report = parse_report(features, problems)
+        return Feature(bare.metadata, bare.node, report=report, problem=summary(problems))
+    devices = features.instances.pci_device
+    pci = parse_pci(devices, problems) if devices else None
+    labels = {k: v for k, v in (whole.spec.labels or {}).items() if k.startswith(gfd.PREFIX)}
+    gfd_labels = labels if gfd.describes_cards(labels) else None
+    return Feature(bare.metadata, bare.node, pci, gfd_labels=gfd_labels, problem=summary(problems))
+
+
+def _bare(metadata: ObjectMeta, problem: str = "") -> Feature:
+    kept = ObjectMeta(metadata.name, metadata.namespace, metadata.uid, metadata.resource_version)
+    return Feature(kept, metadata.labels.get(NODE_NAME_LABEL, ""), problem=problem)
+
+
+FEATURES = Resource(NODE_FEATURES.api_version, NODE_FEATURES.kind, NODE_FEATURES.plural, _reduce)

@@ -1,0 +1,39 @@
+"""The Node labels of our NodeFeatureRule: a copy of `pci.device` that outlives it for a while."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+
+from gpu_control_plane.api.hardware import PCI
+from gpu_control_plane.api.names import DEVICE_COUNT_LABEL, GROUP
+from gpu_control_plane.inventory.sources.fields import Fields
+from gpu_control_plane.kube.objects import Value
+
+_DEVICE_LABEL = re.compile(rf"({re.escape(GROUP)}/device\.[0-9]{{2}}\.)(vendor|device|class)")
+
+
+class RuleLabels(Value, frozen=True):
+    count: int
+    cards: tuple[PCI, ...]
+
+    @property
+    def consistent(self) -> bool:
+        return self.count == len(self.cards)
+
+    def agree_with(self, cards: tuple[PCI, ...]) -> bool:
+        return self.consistent and Counter(self.cards) == Counter(cards)
+
+
+def parse_rule(labels: Mapping[str, str], problems: list[str]) -> RuleLabels | None:
+    found: list[str] = []
+    count = Fields(labels, "", found).number(DEVICE_COUNT_LABEL)
+    positions: dict[str, dict[str, str]] = {}
+    for key, value in labels.items():
+        if match := _DEVICE_LABEL.fullmatch(key):
+            positions.setdefault(match[1], {})[match[2]] = value
+    entries = (Fields(positions[prefix], prefix, found) for prefix in sorted(positions))
+    cards = tuple(card for entry in entries if (card := entry.card()))
+    problems += found
+    if found or (count is None and not cards):
+        return None
+    return RuleLabels(len(cards) if count is None else count, cards)

@@ -1,0 +1,62 @@
+"""Faults and holders, as the agent reports them. Its silence ends neither."""
+
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from gpu_control_plane.api.device import Fault, GPUDevice
+from gpu_control_plane.api.names import DeviceCondition
+from gpu_control_plane.inventory.draft import Draft, with_condition, with_status
+from gpu_control_plane.inventory.snapshot import REPORT_MISSING, Problem, Snapshot
+from gpu_control_plane.inventory.sources.report import ReportedCard
+from gpu_control_plane.kube.conditions import Verdict, find
+
+
+def assess_health(draft: Draft) -> Draft:
+    def step(device: GPUDevice) -> GPUDevice:
+        if card := draft.snapshot.reported(device.status.hardware):
+            fault = _dated(card.fault, device.status.fault, draft.now)
+            device = with_status(device, fault=fault, holders=card.holders)
+        verdict = _healthy(device, card, draft.snapshot)
+        return with_condition(device, DeviceCondition.HEALTHY, verdict, draft.now)
+
+    return draft.with_devices(step)
+
+
+def same_occurrence(one: Fault, other: Fault | None) -> bool:
+    return other is not None and (one.id, one.reason) == (other.id, other.reason)
+
+
+def _dated(fault: Fault | None, old: Fault | None, now: datetime) -> Fault | None:
+    if fault is None:
+        return None
+    return replace(fault, since=(old.since if old and same_occurrence(fault, old) else None) or now)
+
+
+def _healthy(device: GPUDevice, card: ReportedCard | None, snapshot: Snapshot) -> Verdict:
+    if fault := device.status.fault:
+        remedy = f"Mend it, then reboot the node or set spec.acknowledgedFault to {fault.id!r}."
+        return Verdict(
+            "False", fault.reason, f"{fault.message.rstrip('.') or fault.reason}. {remedy}"
+        )
+    if card:
+        return _judged_by_driver(card)
+    if not isinstance(snapshot.agent, Problem):
+        return Verdict("Unknown", "NotIdentified", "See the node's InventoryComplete condition.")
+    last = find(device.status.conditions, DeviceCondition.HEALTHY)
+    if last and device.status.hardware.pci.address and snapshot.agent.reason == REPORT_MISSING:
+        # Reports vanish all at once with NFD's CRD, and a running agent puts its own back. The
+        # node's conditions tell of the gap; rewriting every device would add nothing.
+        return Verdict(last.status, last.reason, last.message)
+    return Verdict("Unknown", *snapshot.agent)
+
+
+def _judged_by_driver(card: ReportedCard) -> Verdict:
+    driver = card.hardware.pci.driver
+    if driver == "vfio-pci":
+        message = "The card is bound to vfio-pci, for a virtual machine. The host cannot check it."
+        return Verdict("Unknown", "Passthrough", message)
+    if card.hardware.uuid is None:
+        message = "NVIDIA's driver does not see the card. See the node's DriverMissing condition."
+        return Verdict("Unknown", "NotSeenByDriver", message)
+    return Verdict("True", "NoFault", "The agent reports no fault.")

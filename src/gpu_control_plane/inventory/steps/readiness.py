@@ -1,0 +1,38 @@
+"""ReadyForPooling: the first thing that keeps a node's cards from being usable."""
+
+from gpu_control_plane.api.names import DeviceCondition, NodeCondition
+from gpu_control_plane.inventory.draft import Draft
+from gpu_control_plane.inventory.snapshot import Problem
+from gpu_control_plane.kube.conditions import Verdict, find, is_true
+
+
+def judge_readiness(draft: Draft) -> Draft:
+    agent = draft.snapshot.agent
+    checks = (
+        _unless(draft, NodeCondition.MANAGED_DISABLED, "False", "ManagedDisabled"),
+        _unless(draft, NodeCondition.INVENTORY_COMPLETE, "True", "InventoryIncomplete"),
+        agent if isinstance(agent, Problem) else None,
+        _unless(draft, NodeCondition.DRIVER_MISSING, "False", "DriverMissing"),
+        _unless(draft, NodeCondition.TOOLKIT_MISSING, "False", "ToolkitMissing"),
+        _no_card_is_healthy(draft),
+    )
+    verdict = Verdict("True", "Ready", "The node has a healthy card, a driver and the toolkit.")
+    if problem := next(filter(None, checks), None):
+        verdict = Verdict("False", *problem)
+    return draft.with_condition(NodeCondition.READY_FOR_POOLING, verdict)
+
+
+def _unless(draft: Draft, type_: NodeCondition, wanted: str, reason: str) -> Problem | None:
+    condition = find(draft.status.conditions, type_)
+    assert condition, "an earlier step sets it"
+    if condition.status == wanted:
+        return None
+    if condition.status == "Unknown":
+        reason = reason.replace("Missing", "Unknown")
+    return Problem(reason, condition.message)
+
+
+def _no_card_is_healthy(draft: Draft) -> Problem | None:
+    if any(is_true(device.status.conditions, DeviceCondition.HEALTHY) for device in draft.devices):
+        return None
+    return Problem("NoHealthyDevice", "No card is healthy. See each GPUDevice's Healthy condition.")

@@ -1,0 +1,53 @@
+"""The driver and the container toolkit. Only the agent can judge them: labels outlive both."""
+
+from gpu_control_plane.api.names import NodeCondition
+from gpu_control_plane.api.node_state import Source
+from gpu_control_plane.inventory.draft import Draft
+from gpu_control_plane.inventory.facts import filled
+from gpu_control_plane.inventory.snapshot import Problem
+from gpu_control_plane.inventory.sources.report import READY, Report
+from gpu_control_plane.kube.conditions import Verdict
+
+
+def judge_software(draft: Draft) -> Draft:
+    agent, known, gfd = draft.snapshot.agent, draft.status.driver, draft.snapshot.gfd.driver
+    versions = filled(known, gfd) if draft.census.source is Source.AGENT else filled(gfd, known)
+    if isinstance(agent, Problem):
+        driver = toolkit = Verdict("Unknown", *agent)
+    else:
+        driver, toolkit = _driver_missing(agent), _toolkit_missing(agent)
+        versions = filled(agent.versions, versions)
+    return (
+        draft.with_status(driver=versions)
+        .with_condition(NodeCondition.DRIVER_MISSING, driver)
+        .with_condition(NodeCondition.TOOLKIT_MISSING, toolkit)
+    )
+
+
+def _driver_missing(report: Report) -> Verdict:
+    if report.driver is None:
+        return _unchecked("driver")
+    if report.driver == READY:
+        return Verdict("False", "DriverReady", "NVIDIA's driver works.")
+    message = f"No working NVIDIA driver ({report.driver}). Install or reload it on the node."
+    return Verdict("True", report.driver, message)
+
+
+def _toolkit_missing(report: Report) -> Verdict:
+    if report.toolkit and report.toolkit != READY:
+        return Verdict(
+            "True",
+            report.toolkit,
+            f"Containers cannot get the driver ({report.toolkit}). Install NVIDIA's container "
+            "toolkit, and configure the container runtime for it.",
+        )
+    if report.cuda and report.cuda != READY:
+        message = f"CUDA does not run ({report.cuda}). Check the driver's libraries on the node."
+        return Verdict("True", report.cuda, message)
+    if report.toolkit is None:
+        return _unchecked("container toolkit")
+    return Verdict("False", "ToolkitReady", "Containers can get the driver.")
+
+
+def _unchecked(what: str) -> Verdict:
+    return Verdict("Unknown", "NotChecked", f"The agent could not check the {what}. See its log.")

@@ -1,0 +1,83 @@
+"""Everything in the cluster that concerns one node."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Self
+
+from gpu_control_plane.api.device import DEVICES, GPUDevice
+from gpu_control_plane.api.names import AGENT_COMPONENT, COMPONENT_LABEL, split_device_name
+from gpu_control_plane.api.node_state import NODE_STATES, GPUNodeState
+from gpu_control_plane.inventory.sources.features import FEATURES, Feature
+from gpu_control_plane.kube.core import NODES, PODS, Node, Pod
+from gpu_control_plane.kube.names import label_value
+from gpu_control_plane.kube.objects import Object, Resource, T, Value
+
+
+class Input(NamedTuple):
+    """A kind of object that views are made of."""
+
+    resource: Resource[Any]
+    in_our_namespace: bool = False
+    labels: str = ""
+    page_size: int = 500
+
+
+INPUTS = (
+    Input(NODES),
+    Input(FEATURES, page_size=50),
+    Input(PODS, in_our_namespace=True, labels=f"{COMPONENT_LABEL}={AGENT_COMPONENT}"),
+    Input(DEVICES),
+    Input(NODE_STATES),
+)
+
+
+def node_key(obj: Object) -> str:
+    """The node that an object concerns, or "" for none.
+
+    It is the node's name as a label can hold it, because that is all a NodeFeature has. A
+    device's comes from its name, which nobody can edit.
+    """
+    match obj:
+        case Feature():
+            return obj.node
+        case Pod():
+            return label_value(obj.spec.node_name)
+        case GPUDevice():
+            return label_value(split_device_name(obj.metadata.name)[0])
+    return label_value(obj.metadata.name)
+
+
+class NodeView(Value, frozen=True):
+    namespace: str
+    """Ours: the only one whose reports and agent pods count."""
+    node: Node | None = None
+    features: tuple[Feature, ...] = ()
+    agent_pods: tuple[Pod, ...] = ()
+    state: GPUNodeState | None = None
+    devices: tuple[GPUDevice, ...] = ()
+    # What others have deleted since the last plan. It may hold a decision that we had not copied.
+    deleted_state: GPUNodeState | None = None
+    deleted_devices: tuple[GPUDevice, ...] = ()
+
+    @classmethod
+    def of(cls, namespace: str, objects: Iterable[Object], deleted: Iterable[Object] = ()) -> Self:
+        objects = sorted(objects, key=lambda obj: (obj.metadata.namespace, obj.metadata.name))
+        deleted = list(deleted)
+        return cls(
+            namespace,
+            node=next(iter(_only(Node, objects)), None),
+            features=_only(Feature, objects),
+            agent_pods=tuple(
+                pod
+                for pod in _only(Pod, objects)
+                if pod.metadata.namespace == namespace
+                and pod.metadata.labels.get(COMPONENT_LABEL) == AGENT_COMPONENT
+            ),
+            state=next(iter(_only(GPUNodeState, objects)), None),
+            devices=_only(GPUDevice, objects),
+            deleted_state=next(iter(_only(GPUNodeState, deleted)), None),
+            deleted_devices=_only(GPUDevice, deleted),
+        )
+
+
+def _only(kind: type[T], objects: Iterable[Object]) -> tuple[T, ...]:
+    return tuple(obj for obj in objects if isinstance(obj, kind))
