@@ -1,0 +1,90 @@
+"""`gpuctl demo`. Everything that it shows is read back from the API server."""
+
+import typer
+
+from gpu_control_plane.api.device import DEVICES, GPUDevice
+from gpu_control_plane.api.names import DeviceLabel, EventReason, NodeCondition, device_name
+from gpu_control_plane.api.node_state import NODE_STATES, GPUNodeState
+from gpu_control_plane.api.settings import DeviceApproval, Settings
+from gpu_control_plane.cli.tables import device_table, node_table, problem_list
+from gpu_control_plane.cli.terminal import paragraph, say, styled
+from gpu_control_plane.kube.client import Query
+from gpu_control_plane.kube.conditions import is_true
+from gpu_control_plane.kube.events import EVENTS
+from gpu_control_plane.sandbox.cluster import Sandbox, sandbox
+from gpu_control_plane.sandbox.machines import Machine, mixed_fleet
+
+_LOST_SLOT = 2
+_NODES_SHOWN = 7
+
+
+async def tour(nodes: int) -> None:
+    machines = mixed_fleet(nodes)
+    settings = Settings(device_approval=DeviceApproval(mode="Automatic"))
+    async with sandbox(machines, settings, say) as cluster:
+        await _show_fleet(cluster, machines)
+        await _lose_a_card(cluster, machines[0])
+        await _bring_it_back(cluster, machines[0])
+    say("\nThe cluster is gone again. `gpuctl sandbox` starts one that stays up.")
+
+
+async def _show_fleet(cluster: Sandbox, machines: list[Machine]) -> None:
+    _heading(f"A simulated fleet of {len(machines)} nodes on a real Kubernetes control plane")
+    shown = [machine.name for machine in machines[:_NODES_SHOWN]]
+    if len(machines) > len(shown):
+        typer.echo(f"These are the GPU nodes among the first {len(shown)}.")
+    states = [s for s in await cluster.client.list(NODE_STATES) if s.metadata.name in shown]
+    _command("gpuctl nodes", node_table(states))
+    _command("gpuctl devices", device_table(await _devices(cluster, *shown)))
+    if problems := problem_list(states):
+        typer.echo(f"\n{problems}")
+
+
+async def _lose_a_card(cluster: Sandbox, machine: Machine) -> None:
+    name = device_name(machine.name, _LOST_SLOT)
+    _heading(f"An administrator cordons {name}. Then it falls off the PCI bus")
+    await cluster.client.patch(DEVICES, name, {"spec": {"cordoned": True}})
+    await cluster.fleet.change(machine.without(_LOST_SLOT))
+    state = await _settled(cluster, machine.name, len(machine.cards) - 1)
+    _command("gpuctl nodes", node_table([state]))
+    _command("gpuctl devices", device_table(await _devices(cluster, machine.name)))
+    typer.echo(f"\n{problem_list([state])}")
+
+    removals = Query("default", fields=f"reason={EventReason.REMOVED}")
+    await cluster.plane.processes.wait_for(
+        "the Event", lambda: cluster.client.list(EVENTS, removals)
+    )
+    for event in await cluster.client.list(EVENTS, removals):
+        typer.echo(f"Event {event['reason']}:\n{paragraph(event['message'], indent='  ')}")
+
+
+async def _bring_it_back(cluster: Sandbox, machine: Machine) -> None:
+    _heading("The card returns, with its name and its cordon")
+    await cluster.fleet.change(machine)
+    await _settled(cluster, machine.name, len(machine.cards))
+    _command("gpuctl devices", device_table(await _devices(cluster, machine.name)))
+
+
+async def _settled(cluster: Sandbox, node: str, cards: int) -> GPUNodeState:
+    """Wait until the inventory has this many cards, and every source agrees."""
+
+    async def holds() -> bool:
+        status = (await cluster.client.get(NODE_STATES, node)).status
+        complete = is_true(status.conditions, NodeCondition.INVENTORY_COMPLETE)
+        return complete and len(status.known_devices) == len(await _devices(cluster, node)) == cards
+
+    await cluster.plane.processes.wait_for(f"{cards} cards on {node}", holds)
+    return await cluster.client.get(NODE_STATES, node)
+
+
+async def _devices(cluster: Sandbox, *nodes: str) -> list[GPUDevice]:
+    query = Query(labels=f"{DeviceLabel.NODE} in ({','.join(nodes)})")
+    return await cluster.client.list(DEVICES, query)
+
+
+def _heading(text: str) -> None:
+    typer.echo(styled(f"\n== {text}", "cyan", bold=True))
+
+
+def _command(command: str, output: str) -> None:
+    typer.echo(f"\n$ {command}\n{output}")

@@ -1,0 +1,89 @@
+"""Objects from the output of `kubectl get`."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+
+from gpu_control_plane.api.nfd import NODE_NAME_LABEL
+from gpu_control_plane.api.validation import without_nulls
+from gpu_control_plane.cli.terminal import complain, some
+from gpu_control_plane.documents.files import display_name, read_documents
+from gpu_control_plane.documents.limits import MAX_DUMP_BYTES
+from gpu_control_plane.errors import Error
+from gpu_control_plane.inventory.sources.features import Feature
+from gpu_control_plane.inventory.view import INPUTS, node_key
+from gpu_control_plane.kube.core import Node, NodeInfo, NodeStatus
+from gpu_control_plane.kube.objects import JSON, Object, ObjectMeta
+
+_RESOURCES = {wanted.resource.kind: wanted.resource for wanted in INPUTS}
+
+
+class Gathered(NamedTuple):
+    objects: list[Object]
+    complete: bool = True
+
+
+def from_files(paths: list[str]) -> Gathered:
+    found: dict[tuple[str, str, str], Object] = {}
+    complete = True
+    for path in paths:
+        documents = read_documents(path, max_bytes=MAX_DUMP_BYTES, typed=False)
+        for kind, manifest in _manifests(documents, display_name(path)):
+            if not (resource := _RESOURCES.get(kind)):
+                continue
+            if str(manifest.get("apiVersion") or resource.api_version) != resource.api_version:
+                continue  # Longhorn, for one, has a kind Node too.
+            try:
+                obj = resource.decode(msgspec.json.encode(without_nulls(manifest)))
+            except (msgspec.ValidationError, UnicodeError) as error:
+                complain(
+                    "error", f"{display_name(path)}: skipped {kind} {_name(manifest)}: {error}"
+                )
+                complete = False
+            else:
+                found[kind, obj.metadata.namespace, obj.metadata.name] = obj
+    return Gathered(_with_nodes(list(found.values())), complete)
+
+
+def _manifests(documents: list[Any], file: str, kind: str = "") -> Iterator[tuple[str, JSON]]:
+    """Open up Lists and arrays. The items of a NodeList do not repeat their kind."""
+    for document in documents:
+        if isinstance(document, list):
+            yield from _manifests(document, file)
+        elif not isinstance(document, dict) or not (document.get("kind") or kind):
+            raise Error(
+                f"{file}: holds something that is not a Kubernetes object (it has no kind); "
+                "expected the output of `kubectl get -o yaml` or `-o json`"
+            )
+        elif (own := str(document.get("kind") or kind)).endswith("List"):
+            items = document.get("items") or []
+            yield from _manifests(items if isinstance(items, list) else [items], file, own[:-4])
+        else:
+            yield own, document
+
+
+def _name(manifest: JSON) -> str:
+    metadata = manifest.get("metadata")
+    return str((isinstance(metadata, dict) and metadata.get("name")) or "without a name")
+
+
+def _with_nodes(objects: list[Object]) -> list[Object]:
+    """NodeFeatures alone are enough to look at: assume that their Nodes exist."""
+    nodes = {node_key(obj) for obj in objects if isinstance(obj, Node)}
+    features = [obj for obj in objects if isinstance(obj, Feature)]
+    for feature in features:
+        if not feature.node:
+            complain("warning", f"{feature.title} has no {NODE_NAME_LABEL} label, so it is ignored")
+    lacking = sorted({feature.node for feature in features} - nodes - {""})
+    if not lacking:
+        return objects
+    if nodes:
+        complain("note", f"ignored the NodeFeatures of {some(lacking)}: the files lack those Nodes")
+        return objects
+    complain("note", "the files hold no Nodes, so Nodes without labels are assumed")
+    boots = {feature.node: feature.report.boot_id for feature in features if feature.report}
+    assumed = (
+        Node(ObjectMeta(name), NodeStatus(NodeInfo(boots.get(name, "")))) for name in lacking
+    )
+    return [*objects, *assumed]

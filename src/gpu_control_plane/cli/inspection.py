@@ -1,0 +1,63 @@
+"""`gpuctl inspect`: the controller's own plans, applied to nothing."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+import typer
+
+from gpu_control_plane.api.device import DEVICES
+from gpu_control_plane.api.node_state import NODE_STATES
+from gpu_control_plane.api.settings import Settings
+from gpu_control_plane.cli.dumps import Gathered
+from gpu_control_plane.cli.listings import print_list
+from gpu_control_plane.cli.options import Format
+from gpu_control_plane.cli.runtime import with_client
+from gpu_control_plane.cli.tables import device_table, in_natural_order, node_table, problem_list
+from gpu_control_plane.cli.terminal import complain, say
+from gpu_control_plane.controller.cache import query_for
+from gpu_control_plane.inventory.dry_run import settled
+from gpu_control_plane.inventory.sources.features import FEATURES
+from gpu_control_plane.inventory.view import INPUTS, NodeView, node_key
+from gpu_control_plane.kube.client import Client
+from gpu_control_plane.kube.errors import NotFound
+from gpu_control_plane.kube.objects import Object
+
+
+def from_cluster(kubeconfig: Path | None, context: str | None, namespace: str) -> Gathered:
+    async def gather(client: Client) -> Gathered:
+        objects: list[Object] = []
+        for wanted in INPUTS:
+            try:
+                objects += await client.list(wanted.resource, query_for(wanted, namespace))
+            except NotFound:
+                if not wanted.resource.group:
+                    raise  # Every API server has these.
+                if wanted.resource is FEATURES:
+                    complain("note", "NFD is not installed, so only Node labels are read")
+        return Gathered(objects)
+
+    return with_client(kubeconfig, context, gather)
+
+
+def show(gathered: Gathered, namespace: str, settings: Settings, output: Format) -> None:
+    by_node: dict[str, list[Object]] = {}
+    for obj in gathered.objects:
+        by_node.setdefault(node_key(obj), []).append(obj)
+    by_node.pop("", None)
+    now = datetime.now(UTC)
+    views = [settled(NodeView.of(namespace, group), settings, now) for group in by_node.values()]
+    states = in_natural_order(view.state for view in views if view.state)
+    devices = in_natural_order(device for view in views for device in view.devices)
+
+    if output in (Format.JSON, Format.YAML):
+        print_list((*map(NODE_STATES.manifest, states), *map(DEVICES.manifest, devices)), output)
+    elif states:
+        wide = output is Format.WIDE
+        cards = device_table(devices, wide=wide) if devices else ""
+        parts = (node_table(states, wide=wide), cards, problem_list(states))
+        typer.echo("\n\n".join(filter(None, parts)))
+    if not states:
+        nodes = sum(view.node is not None for view in views)
+        say(f"No sign of an NVIDIA card. Nodes read: {nodes}.")
+    if not gathered.complete:
+        raise typer.Exit(1)

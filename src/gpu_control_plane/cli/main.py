@@ -1,0 +1,176 @@
+"""The commands and their flags. Each imports its work only when it runs, so --help is instant."""
+
+import contextlib
+import sys
+from typing import Annotated
+
+import typer
+
+from gpu_control_plane.api.names import NAMESPACE
+from gpu_control_plane.cli.options import (
+    Config,
+    Context,
+    Format,
+    Kubeconfig,
+    Namespace,
+    Output,
+    host_and_port,
+)
+from gpu_control_plane.cli.terminal import complain
+from gpu_control_plane.errors import Error
+
+app = typer.Typer(
+    help="A truthful record of every NVIDIA card in a Kubernetes cluster.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+config_app = typer.Typer(help="Work with settings files.", no_args_is_help=True)
+app.add_typer(config_app, name="config")
+
+Nodes = Annotated[int, typer.Option(min=1, max=5000, help="How many nodes to simulate.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"gpuctl {version('gpu-control-plane')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def devices(
+    output: Output = Format.TABLE, kubeconfig: Kubeconfig = None, context: Context = None
+) -> None:
+    """List every card and its state."""
+    from gpu_control_plane.cli import listings
+
+    listings.devices(output, kubeconfig, context)
+
+
+@app.command()
+def nodes(
+    output: Output = Format.TABLE, kubeconfig: Kubeconfig = None, context: Context = None
+) -> None:
+    """List the GPU nodes, and what is wrong with each."""
+    from gpu_control_plane.cli import listings
+
+    listings.nodes(output, kubeconfig, context)
+
+
+@app.command()
+def inspect(
+    files: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--filename",
+            "-f",
+            metavar="FILE",
+            help="Read `kubectl get` output instead of a cluster; - is stdin. Repeatable.",
+        ),
+    ] = None,
+    config: Config = None,
+    output: Output = Format.TABLE,
+    namespace: Namespace = NAMESPACE,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Show what the controller would write. Read-only; needs nothing installed."""
+    from gpu_control_plane.cli import dumps, inspection, settings
+
+    if [*(files or ()), config].count("-") > 1:
+        raise typer.BadParameter("only one file can be - (stdin)")
+    chosen = settings.load(config)
+    if files:
+        objects = dumps.from_files(files)
+    else:
+        objects = inspection.from_cluster(kubeconfig, context, namespace)
+    inspection.show(objects, namespace, chosen, output)
+
+
+@app.command()
+def controller(
+    config: Config = None,
+    namespace: Namespace = NAMESPACE,
+    metrics_address: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Serves /metrics, /healthz and /readyz.")
+    ] = "127.0.0.1:8080",
+    leader_elect: Annotated[bool, typer.Option(help="Write only while holding the Lease.")] = True,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Log every write.")] = False,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Keep the inventory of a cluster."""
+    host, port = host_and_port(metrics_address, "--metrics-address")
+
+    from gpu_control_plane.cli import runtime, settings
+    from gpu_control_plane.controller.run import Options, run_controller
+
+    options = Options(settings.load(config), namespace, host, port, leader_elect)
+    runtime.start_logging(verbose=verbose)
+    with contextlib.suppress(runtime.Stopped):
+        runtime.with_client(kubeconfig, context, lambda client: run_controller(client, options))
+
+
+@config_app.command()
+def check(
+    file: Annotated[
+        str, typer.Argument(metavar="FILE", help="Bare settings or a ModuleConfig; - is stdin.")
+    ],
+) -> None:
+    """Check a settings file, and print its settings with the defaults filled in."""
+    from gpu_control_plane.cli import settings
+
+    settings.check(file)
+
+
+@app.command()
+def sandbox(nodes: Nodes = 7, config: Config = None) -> None:
+    """Run a local cluster with simulated GPUs until Ctrl-C."""
+    _require_sandbox()
+    from gpu_control_plane.cli import runtime, settings
+    from gpu_control_plane.cli.sandbox import stay_up
+
+    with contextlib.suppress(runtime.Stopped):
+        runtime.run(stay_up(nodes, settings.load(config)))
+
+
+@app.command()
+def demo(nodes: Nodes = 7) -> None:
+    """Take a short tour on a local cluster with simulated GPUs."""
+    _require_sandbox()
+    from gpu_control_plane.cli import runtime
+    from gpu_control_plane.cli.demo import tour
+
+    runtime.run(tour(nodes))
+
+
+def _require_sandbox() -> None:
+    from importlib.util import find_spec
+
+    if sys.platform != "linux":
+        raise Error("the sandbox needs Linux, the only system that kube-apiserver is built for")
+    if not (find_spec("rattler") and find_spec("cryptography")):
+        raise Error(
+            "the sandbox needs the [sandbox] extra; in a checkout: pip install '.[sandbox]'"
+        )
+
+
+def main() -> None:
+    try:
+        app()
+    except Error as error:
+        complain("error", str(error))
+        sys.exit(1)

@@ -1,0 +1,50 @@
+"""Flags that several commands share."""
+
+import re
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpu_control_plane.kube.names import DNS_LABEL, MAX_LABEL
+
+_ADDRESS = re.compile(r"(?:\[(.+)\]|([^:]*)):([0-9]{1,5})")
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    WIDE = "wide"
+    JSON = "json"
+    YAML = "yaml"
+
+
+def _namespace(name: str) -> str:
+    if len(name) > MAX_LABEL or not re.fullmatch(DNS_LABEL, name):
+        raise typer.BadParameter(f"{name!r} is not the name of a namespace")
+    return name
+
+
+def host_and_port(address: str, flag: str) -> tuple[str, int]:
+    match = _ADDRESS.fullmatch(address)
+    if not match or int(match[3]) > 65535:
+        problem = f"{address!r} is not HOST:PORT, such as 127.0.0.1:8080 or :8080"
+        raise typer.BadParameter(problem, param_hint=flag)
+    return match[1] or match[2], int(match[3])
+
+
+Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]
+Kubeconfig = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Default: KUBECONFIG, ~/.kube/config, or the pod's account."),
+]
+Context = Annotated[str | None, typer.Option(metavar="NAME", help="The kubeconfig context to use.")]
+Config = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Bare settings or a ModuleConfig.")
+]
+Namespace = Annotated[
+    str,
+    typer.Option(
+        metavar="NS", callback=_namespace, help="Where our Lease and agents' reports are."
+    ),
+]

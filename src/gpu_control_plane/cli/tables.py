@@ -1,0 +1,110 @@
+"""Our resources as tables."""
+
+import re
+from collections.abc import Iterable
+
+from gpu_control_plane.api.device import GPUDevice
+from gpu_control_plane.api.hardware import MIG
+from gpu_control_plane.api.names import DeviceCondition, NodeCondition
+from gpu_control_plane.api.node_state import DeviceCounts, GPUNodeState
+from gpu_control_plane.cli.terminal import paragraph, some, table
+from gpu_control_plane.kube.conditions import Condition, find, is_true
+from gpu_control_plane.kube.objects import ObjectT
+
+
+def in_natural_order(objects: Iterable[ObjectT]) -> list[ObjectT]:
+    """gpu-2 comes before gpu-10."""
+    return sorted(objects, key=lambda o: re.sub("[0-9]+", lambda n: n[0].zfill(9), o.metadata.name))
+
+
+def device_table(devices: Iterable[GPUDevice], *, wide: bool = False) -> str:
+    header = ["NAME", "PRODUCT", "MEMORY", "STATE", "REASON"]
+    if wide:
+        header += ["NODE", "ADDRESS", "PCI-ID", "COMPUTE", "MIG", "UUID", "HOLDERS"]
+    rows = []
+    for device in in_natural_order(devices):
+        status, hardware, pci = device.status, device.status.hardware, device.status.hardware.pci
+        row = [
+            device.metadata.name,
+            hardware.product,
+            hardware.memory_mib and f"{hardware.memory_mib}Mi",
+            status.state,
+            _obstacle(device),
+            status.node_name,
+            pci.address,
+            pci.device and f"{pci.vendor}:{pci.device}",
+            hardware.compute_capability,
+            _mig(hardware.mig),
+            hardware.uuid,
+            ",".join(sorted({f"{holder.namespace}/{holder.pod}" for holder in status.holders})),
+        ]
+        rows.append(row[: len(header)])
+    return table(header, rows)
+
+
+def _obstacle(device: GPUDevice) -> str | None:
+    """The first reason why a card cannot be used."""
+    if device.status.managed is False and not device.status.fault:
+        return "Unmanaged"
+    conditions = (find(device.status.conditions, type_) for type_ in DeviceCondition)
+    return next((c.reason for c in conditions if c and c.status != "True"), None)
+
+
+def _mig(mig: MIG) -> str | None:
+    if mig.enabled:
+        return ",".join(instance.profile for instance in mig.instances) or "on"
+    if mig.capable:
+        return "capable" if mig.enabled is None else "off"
+    return None if mig.capable is None else "no"
+
+
+def node_table(states: Iterable[GPUNodeState], *, wide: bool = False) -> str:
+    header = ["NAME", "GPUS", "READY", "FAULTED", "MISSING", "DRIVER", "STATUS"]
+    if wide:
+        header += ["DISCOVERED", "ASSIGNED", "IN-USE", "CORDONED", "CUDA", "SOURCE"]
+    rows = []
+    for state in in_natural_order(states):
+        status, counts = state.status, state.status.devices or DeviceCounts()
+        reasons = ",".join(condition.reason for condition in _problems(state))
+        row = [
+            state.metadata.name,
+            counts.total,
+            counts.ready,
+            counts.faulted,
+            len(status.missing_devices),
+            status.driver.version,
+            reasons or ("Ready" if status.conditions else None),
+            counts.discovered,
+            counts.assigned,
+            counts.in_use,
+            counts.cordoned,
+            status.driver.cuda_version,
+            status.source,
+        ]
+        rows.append(row[: len(header)])
+    return table(header, rows)
+
+
+def problem_list(states: Iterable[GPUNodeState]) -> str:
+    """Each problem's message once, under the nodes that have it."""
+    nodes: dict[tuple[str, str], list[str]] = {}
+    for state in in_natural_order(states):
+        for condition in _problems(state):
+            nodes.setdefault((condition.reason, condition.message), []).append(state.metadata.name)
+    return "\n".join(
+        f"{paragraph(f'{reason} on {some(names)}:')}\n{paragraph(message, indent='  ')}"
+        for (reason, message), names in nodes.items()
+    )
+
+
+def _problems(state: GPUNodeState) -> list[Condition]:
+    conditions = state.status.conditions
+    found = []
+    if is_true(conditions, NodeCondition.DEVICES_MISSING):
+        found.append(find(conditions, NodeCondition.DEVICES_MISSING))
+    if not is_true(conditions, NodeCondition.READY_FOR_POOLING):
+        ready = find(conditions, NodeCondition.READY_FOR_POOLING)
+        # For an incomplete inventory, that condition's own reason says more.
+        vague = ready and ready.reason == "InventoryIncomplete"
+        found.append(find(conditions, NodeCondition.INVENTORY_COMPLETE) if vague else ready)
+    return list(filter(None, found))

@@ -1,0 +1,1 @@
+"""The effects: watch the cluster, apply plans, serve metrics."""

@@ -1,0 +1,71 @@
+"""The controller process. Every replica watches and serves; only the leader writes."""
+
+import asyncio
+import contextlib
+import socket
+import uuid
+from dataclasses import dataclass
+
+import structlog
+from prometheus_client import metrics as prometheus
+
+from gpu_control_plane.api.names import CONTROLLER
+from gpu_control_plane.api.settings import Settings
+from gpu_control_plane.controller.cache import Cache
+from gpu_control_plane.controller.metrics import render_inventory
+from gpu_control_plane.controller.reconciler import Reconciler
+from gpu_control_plane.controller.server import serving
+from gpu_control_plane.controller.writer import Writer
+from gpu_control_plane.kube.client import Client
+from gpu_control_plane.kube.events import Recorder
+from gpu_control_plane.kube.lease import Elector
+
+log = structlog.get_logger()
+
+_FLUSH_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Options:
+    settings: Settings
+    namespace: str
+    host: str
+    port: int
+    leader_elect: bool
+
+
+async def run_controller(client: Client, options: Options) -> None:
+    """Run until cancelled, or until the lease is lost."""
+    prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
+    cache = Cache(client, options.namespace)
+    recorder = Recorder(client, CONTROLLER)
+    identity = f"{socket.gethostname()}_{uuid.uuid4()}"
+    elector = Elector(client, options.namespace, CONTROLLER, identity)
+    writer = Writer(
+        client, cache, recorder, elector.check if options.leader_elect else lambda: None
+    )
+
+    server = serving(
+        options.host,
+        options.port,
+        inventory=lambda: render_inventory(cache.states_of_existing_nodes()),
+        problems=lambda: [*cache.problems(), *filter(None, [elector.problem])],
+    )
+    try:
+        async with server, asyncio.TaskGroup() as tasks:
+            log.info(
+                "started", namespace=options.namespace, metrics=f"{options.host}:{options.port}"
+            )
+            for informer in cache.informers:
+                tasks.create_task(informer.run())
+            # A replica that cannot see the cluster must not keep the lease from one that can.
+            await cache.synced()
+            if options.leader_elect:
+                await elector.acquire()
+                tasks.create_task(elector.keep())
+            tasks.create_task(recorder.run())
+            tasks.create_task(Reconciler(cache, writer, options.settings).run())
+    finally:
+        await elector.release()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(recorder.flush(), _FLUSH_SECONDS)

@@ -1,0 +1,65 @@
+"""Makes the writes of a plan."""
+
+import contextlib
+from collections.abc import Callable, Iterable
+
+import structlog
+
+from gpu_control_plane.controller.cache import Cache
+from gpu_control_plane.kube.client import Client
+from gpu_control_plane.kube.errors import NotFound
+from gpu_control_plane.kube.events import Recorder
+from gpu_control_plane.kube.objects import Object, ObjectMeta, with_metadata
+from gpu_control_plane.kube.writes import Create, Delete, Update, UpdateStatus, Write
+
+log = structlog.get_logger()
+
+
+class Writer:
+    def __init__(
+        self, client: Client, cache: Cache, recorder: Recorder, check_lease: Callable[[], None]
+    ) -> None:
+        self._client = client
+        self._cache = cache
+        self._recorder = recorder
+        self._check_lease = check_lease
+
+    async def apply(self, writes: Iterable[Write]) -> None:
+        # A second write to an object is guarded by the answer to the first.
+        latest: dict[tuple[str, str], ObjectMeta] = {}
+        for write in writes:
+            key = (write.resource.kind, write.obj.metadata.name)
+            self._check_lease()
+            if answer := await self._send(write, latest.get(key, write.obj.metadata)):
+                latest[key] = answer.metadata
+                self._cache.store(write.resource).wrote(answer)
+            else:
+                self._cache.store(write.resource).deleted(write.obj)
+            log.debug("wrote", verb=type(write).__name__, kind=key[0], name=key[1])
+            for event in write.events:
+                log.info(event.message, reason=event.reason, subject=event.subject.name)
+                self._recorder.record(event)
+
+    async def _send(self, write: Write, planned_on: ObjectMeta) -> Object | None:
+        client, resource = self._client, write.resource
+        name, namespace = planned_on.name, planned_on.namespace
+        guard = {"uid": planned_on.uid, "resourceVersion": planned_on.resource_version}
+        answer: Object | None = None
+        match write:
+            case Create():
+                manifest = resource.manifest(write.obj)
+                manifest.pop("status", None)
+                answer = await client.create(resource, manifest, namespace)
+            case Update():
+                patch = write.patch()
+                patch["metadata"] = patch.get("metadata", {}) | guard
+                answer = await client.patch(resource, name, patch, namespace)
+            case UpdateStatus():
+                guarded = with_metadata(
+                    write.obj, uid=planned_on.uid, resource_version=planned_on.resource_version
+                )
+                answer = await client.replace(resource, name, guarded, namespace, "status")
+            case Delete():
+                with contextlib.suppress(NotFound):
+                    await client.delete(resource, name, namespace, guard)
+        return answer

@@ -1,0 +1,92 @@
+"""A whole sandbox: the control plane, a simulated fleet and our controller."""
+
+import contextlib
+import os
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from gpu_control_plane.api.names import NAMESPACE
+from gpu_control_plane.api.node_state import NODE_STATES
+from gpu_control_plane.api.settings import Settings
+from gpu_control_plane.kube.client import Client
+from gpu_control_plane.kube.errors import NotFound
+from gpu_control_plane.sandbox.binaries import find_binaries
+from gpu_control_plane.sandbox.control_plane import NAMESPACES, ControlPlane
+from gpu_control_plane.sandbox.crds import install_crds, node_feature_crd, our_crds
+from gpu_control_plane.sandbox.fleet import Fleet
+from gpu_control_plane.sandbox.machines import Machine
+from gpu_control_plane.sandbox.manifests import NFD_NAMESPACE
+from gpu_control_plane.sandbox.processes import LOOPBACK, Processes, free_port
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    plane: ControlPlane
+    client: Client
+    fleet: Fleet
+    metrics_address: str
+
+
+@contextlib.asynccontextmanager
+async def control_plane(binaries: Path) -> AsyncIterator[ControlPlane]:
+    """An API server with nothing installed. Its processes and files go when the block ends."""
+    with (
+        tempfile.TemporaryDirectory(prefix="gpu-sandbox-") as name,
+        Processes(Path(name)) as children,
+    ):
+        plane = ControlPlane(binaries, Path(name), children)
+        await plane.start()
+        yield plane
+
+
+async def prepare(plane: ControlPlane, client: Client) -> None:
+    """Install what the controller expects to find, and start the rest of the control plane."""
+    for namespace in (NAMESPACE, NFD_NAMESPACE):
+        await client.create(NAMESPACES, {"metadata": {"name": namespace}})
+    await install_crds(client, [*our_crds(), node_feature_crd()], plane.processes)
+    plane.start_controllers()
+
+
+@contextlib.asynccontextmanager
+async def sandbox(
+    machines: list[Machine], settings: Settings, say: Callable[[str], None]
+) -> AsyncIterator[Sandbox]:
+    """Yield once the controller has taken the inventory."""
+    binaries = await find_binaries()
+    say("Starting etcd, kube-apiserver, kube-controller-manager and kube-scheduler on loopback.")
+    async with control_plane(binaries) as plane, plane.client() as client:
+        await prepare(plane, client)
+        say(f"Registering {len(machines)} simulated nodes and starting the controller.")
+        fleet = Fleet(client, NAMESPACE)
+        await fleet.add_all(machines)
+        metrics_address = _start_controller(plane, settings)
+
+        waiting = [machine.name for machine in machines if machine.cards]
+
+        async def recorded() -> bool:
+            with contextlib.suppress(NotFound):
+                while waiting and (await client.get(NODE_STATES, waiting[-1])).status.devices:
+                    waiting.pop()
+            return not waiting
+
+        await plane.processes.wait_for("the inventory", recorded, seconds=120 + len(machines))
+        yield Sandbox(plane, client, fleet, metrics_address)
+
+
+def _start_controller(plane: ControlPlane, settings: Settings) -> str:
+    config = plane.kubeconfig.with_name("settings.json")
+    config.write_bytes(msgspec.json.encode(settings))
+    address = f"{LOOPBACK}:{free_port()}"
+    flags = [
+        f"--kubeconfig={plane.kubeconfig}",
+        f"--config={config}",
+        f"--metrics-address={address}",
+    ]
+    argv = [sys.executable, "-m", "gpu_control_plane", "controller", *flags]
+    plane.processes.start("controller", argv, os.environ)
+    return address

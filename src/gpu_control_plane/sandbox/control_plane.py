@@ -1,0 +1,145 @@
+"""etcd, kube-apiserver, kube-controller-manager and kube-scheduler, on loopback."""
+
+import base64
+import platform
+from datetime import timedelta
+from pathlib import Path
+
+import yaml
+
+from gpu_control_plane.kube.client import Client
+from gpu_control_plane.kube.errors import KubeError
+from gpu_control_plane.kube.kubeconfig import find_connection
+from gpu_control_plane.kube.objects import JSON, Resource
+from gpu_control_plane.kube.pki import KeyPair
+from gpu_control_plane.sandbox.processes import LOOPBACK, Processes, free_port
+
+NAMESPACES: Resource[JSON] = Resource("v1", "Namespace", "namespaces")
+
+_NAME = "gpu-sandbox"
+_LIFETIME = timedelta(days=365)
+
+
+class ControlPlane:
+    def __init__(self, binaries: Path, folder: Path, processes: Processes) -> None:
+        self.binaries = binaries
+        self.processes = processes
+        self.kubeconfig = folder / "kubeconfig"
+        self._folder = folder
+        self._port = free_port()
+        self._etcd = f"https://{LOOPBACK}:{free_port()}"
+
+    async def start(self) -> None:
+        """Start etcd and the API server, and return when it is ready."""
+        self._write_credentials()
+        self._start_etcd()
+        await self.start_api_server()
+
+    async def start_api_server(self) -> None:
+        self._start(
+            "kube-apiserver",
+            f"--bind-address={LOOPBACK}",
+            f"--advertise-address={LOOPBACK}",
+            f"--secure-port={self._port}",
+            "--tls-cert-file=server.crt",
+            "--tls-private-key-file=server.key",
+            "--client-ca-file=ca.crt",
+            "--authorization-mode=Node,RBAC",
+            f"--etcd-servers={self._etcd}",
+            "--etcd-cafile=ca.crt",
+            "--etcd-certfile=server.crt",
+            "--etcd-keyfile=server.key",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            "--service-account-key-file=tokens.key",
+            "--service-account-signing-key-file=tokens.key",
+            "--service-cluster-ip-range=10.96.0.0/16",
+            "--endpoint-reconciler-type=none",  # An endpoint may not be on loopback.
+            # Simulated nodes have no kubelet. Nothing may mark them as not ready for that.
+            "--disable-admission-plugins=TaintNodesByCondition",
+        )
+        async with self.client() as client:
+            await self.processes.wait_for("the API server", lambda: _is_ready(client))
+
+    def start_controllers(self) -> None:
+        """Call this after installing CRDs: the garbage collector seldom looks for new ones."""
+        common = (f"--kubeconfig={self.kubeconfig}", "--secure-port=0", "--leader-elect=false")
+        self._start(
+            "kube-controller-manager",
+            *common,
+            "--controllers=*,-node-lifecycle-controller",
+            "--root-ca-file=ca.crt",
+            "--service-account-private-key-file=tokens.key",
+            "--flex-volume-plugin-dir=volume-plugins",
+        )
+        self._start("kube-scheduler", *common)
+
+    def client(self) -> Client:
+        return Client(find_connection(self.kubeconfig))
+
+    def _start_etcd(self) -> None:
+        peer = f"https://{LOOPBACK}:{free_port()}"
+        # Other users of this machine can reach loopback, so etcd asks for a certificate too.
+        tls = ("cert-file=server.crt", "key-file=server.key", "trusted-ca-file=ca.crt")
+        self._start(
+            "etcd",
+            "--data-dir=etcd",
+            f"--listen-client-urls={self._etcd}",
+            f"--advertise-client-urls={self._etcd}",
+            f"--listen-peer-urls={peer}",
+            f"--initial-advertise-peer-urls={peer}",
+            f"--initial-cluster=default={peer}",
+            f"--quota-backend-bytes={8 * 2**30}",
+            "--unsafe-no-fsync",
+            *(f"--{side}{flag}" for side in ("", "peer-") for flag in (*tls, "client-cert-auth")),
+        )
+
+    def _start(self, program: str, *flags: str) -> None:
+        # None of the user's environment: no kubeconfig, proxy or ETCD_* may reach these.
+        env = {"HOME": str(self._folder)}
+        if program == "etcd" and platform.machine() == "aarch64":
+            env["ETCD_UNSUPPORTED_ARCH"] = "arm64"
+        self.processes.start(program, [self.binaries / program, *flags], env)
+
+    def _write_credentials(self) -> None:
+        authority = KeyPair.authority(_NAME, _LIFETIME)
+        server = authority.issue("server", _LIFETIME, hosts=(LOOPBACK, "localhost"))
+        admin = authority.issue("admin", _LIFETIME, group="system:masters")
+        cluster = {
+            "server": f"https://{LOOPBACK}:{self._port}",
+            "certificate-authority-data": _base64(authority.certificate_pem),
+        }
+        user = {
+            "client-certificate-data": _base64(admin.certificate_pem),
+            "client-key-data": _base64(admin.key_pem),
+        }
+        kubeconfig = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": _NAME, "cluster": cluster}],
+            "users": [{"name": _NAME, "user": user}],
+            "contexts": [{"name": _NAME, "context": {"cluster": _NAME, "user": _NAME}}],
+            "current-context": _NAME,
+        }
+        files = {
+            "ca.crt": authority.certificate_pem,
+            "server.crt": server.certificate_pem,
+            "server.key": server.key_pem,
+            "tokens.key": authority.issue("tokens", _LIFETIME).key_pem,
+            self.kubeconfig.name: yaml.safe_dump(kubeconfig).encode(),
+        }
+        for name, content in files.items():
+            (self._folder / name).touch(mode=0o600)
+            (self._folder / name).write_bytes(content)
+
+
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+async def _is_ready(client: Client) -> bool:
+    try:
+        await client.get_text("/readyz")
+        await client.get(NAMESPACES, "default")
+    except KubeError:
+        return False
+    return True

@@ -1,0 +1,64 @@
+"""The CRDs of a sandbox: ours from the module, and a stand-in for NFD's."""
+
+from importlib.resources import files
+from pathlib import Path
+
+from gpu_control_plane.api.crds import CRDS, definition
+from gpu_control_plane.api.nfd import NODE_FEATURES
+from gpu_control_plane.documents.files import read_documents
+from gpu_control_plane.kube.client import Client
+from gpu_control_plane.kube.errors import KubeError
+from gpu_control_plane.kube.objects import JSON, Resource
+from gpu_control_plane.sandbox.processes import Processes
+
+
+def module_folder() -> Path:
+    """A wheel carries module/ inside the package; a checkout has it at the top."""
+    package = Path(str(files("gpu_control_plane")))
+    return package / "module" if (package / "module").is_dir() else package.parents[1] / "module"
+
+
+def our_crds() -> list[JSON]:
+    paths = sorted((module_folder() / "crds").glob("*.yaml"))
+    return [crd for path in paths for crd in read_documents(path)]
+
+
+def node_feature_crd() -> JSON:
+    """It accepts what NFD's does: maps of strings, and sets that always have `elements`."""
+
+    def having(**required: JSON) -> JSON:
+        return {"type": "object", "properties": required, "required": list(required)}
+
+    def map_of(values: JSON) -> JSON:
+        return {"type": "object", "additionalProperties": values}
+
+    strings = map_of({"type": "string"})
+    features = {
+        "flags": map_of(having(elements=map_of({"type": "object"}))),
+        "attributes": map_of(having(elements=strings)),
+        "instances": map_of(
+            having(elements={"type": "array", "items": having(attributes=strings)})
+        ),
+    }
+    spec = {"features": {"type": "object", "properties": features}, "labels": strings}
+    schema = having(spec={"type": "object", "properties": spec})
+    return definition(NODE_FEATURES, "Namespaced", {"schema": {"openAPIV3Schema": schema}}, {})
+
+
+async def install_crds(client: Client, crds: list[JSON], processes: Processes) -> None:
+    resources: list[Resource[JSON]] = []
+    for crd in crds:
+        await client.create(CRDS, crd)
+        spec = crd["spec"]
+        api_version = f"{spec['group']}/{spec['versions'][0]['name']}"
+        resources.append(Resource(api_version, spec["names"]["kind"], spec["names"]["plural"]))
+
+    async def served() -> bool:
+        try:
+            for resource in resources:
+                await client.list(resource)
+        except KubeError:
+            return False
+        return True
+
+    await processes.wait_for("the CRDs", served)

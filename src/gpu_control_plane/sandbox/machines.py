@@ -1,0 +1,78 @@
+"""Simulated machines, and the mix of them that makes a fleet."""
+
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import count, islice
+
+
+@dataclass(frozen=True)
+class Model:
+    product: str
+    device: str
+    memory_mib: int
+    compute_capability: str
+    mig_profiles: tuple[str, ...] = ()
+    pci_class: str = "0302"
+
+
+_PROFILES_80GB = ("1g.10gb", "1g.10gb+me", "1g.20gb", "2g.20gb", "3g.40gb", "4g.40gb", "7g.80gb")
+
+H100 = Model("NVIDIA H100 80GB HBM3", "2330", 81559, "9.0", _PROFILES_80GB)
+A100 = Model("NVIDIA A100-SXM4-80GB", "20b2", 81920, "8.0", _PROFILES_80GB)
+T4 = Model("Tesla T4", "1eb8", 15360, "7.5")
+L4 = Model("NVIDIA L4", "27b8", 23034, "8.9")
+L40S = Model("NVIDIA L40S", "26b9", 46068, "8.9")
+RTX_4090 = Model("NVIDIA GeForce RTX 4090", "2684", 24564, "8.9", pci_class="0300")
+
+
+@dataclass(frozen=True)
+class SimulatedCard:
+    model: Model
+    address: str
+    uuid: str
+    mig_instances: tuple[str, ...] = ()
+    """Their profiles. A card that has any is in MIG mode."""
+    fault: str = ""
+
+
+@dataclass(frozen=True)
+class Machine:
+    name: str
+    cards: tuple[SimulatedCard, ...] = ()
+    has_driver: bool = True
+    boot_id: str = "simulated-boot"
+
+    def without(self, position: int) -> "Machine":
+        return replace(self, cards=self.cards[:position] + self.cards[position + 1 :])
+
+
+def simulated_uuid(prefix: str, seed: str) -> str:
+    return f"{prefix}-{uuid.uuid5(uuid.NAMESPACE_OID, seed)}"
+
+
+def machine(
+    name: str, *models: Model, mig: tuple[str, ...] = (), has_driver: bool = True
+) -> Machine:
+    cards = tuple(
+        SimulatedCard(
+            model, f"0000:{0x18 + 8 * i:02x}:00.0", simulated_uuid("GPU", f"{name}/{i}"), mig
+        )
+        for i, model in enumerate(models)
+    )
+    return Machine(name, cards, has_driver)
+
+
+def mixed_fleet(size: int) -> list[Machine]:
+    return list(islice(_machines(), size))
+
+
+def _machines() -> Iterator[Machine]:
+    for n in count(1):
+        yield machine(f"sim-h100-{n}", *[H100] * 8)
+        yield machine(f"sim-cpu-{2 * n - 1}")
+        yield machine(f"sim-a100-{n}", A100, A100, mig=("1g.10gb", "2g.20gb", "3g.40gb"))
+        yield machine(f"sim-t4-{n}", T4)
+        yield machine(f"sim-mixed-{n}", L40S, RTX_4090)
+        yield machine(f"sim-nodriver-{n}", L4, has_driver=False)
+        yield machine(f"sim-cpu-{2 * n}")

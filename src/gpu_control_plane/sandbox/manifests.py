@@ -1,0 +1,132 @@
+"""What kubelet, NFD, GFD and the agent would publish about a simulated machine."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from gpu_control_plane.api.names import DEVICE_COUNT_LABEL, GROUP, PRESENT_LABEL, report_name
+from gpu_control_plane.api.nfd import NODE_FEATURES, NODE_NAME_LABEL, Attributes
+from gpu_control_plane.kube.core import NODES
+from gpu_control_plane.kube.names import label_value
+from gpu_control_plane.kube.objects import JSON
+from gpu_control_plane.sandbox.machines import Machine, SimulatedCard, simulated_uuid
+
+SIMULATED_LABEL = f"{GROUP}/simulated"
+NFD_NAMESPACE = "node-feature-discovery"
+
+_DRIVER, _CUDA = "580.95.05", "13.0"
+_BMC = {"vendor": "1a03", "device": "2000", "class": "0300"}
+
+
+def node(machine: Machine) -> JSON:
+    labels = {
+        SIMULATED_LABEL: "true",
+        "kubernetes.io/hostname": label_value(machine.name),
+        "kubernetes.io/os": "linux",
+    }
+    resources = {"cpu": "64", "memory": "512Gi", "pods": "110"} | _plugin_resources(machine)
+    status = {
+        "capacity": resources,
+        "allocatable": resources,
+        "nodeInfo": {"bootID": machine.boot_id, "kubeletVersion": "simulated"},
+        "conditions": [{"type": "Ready", "status": "True", "reason": "Simulated"}],
+    }
+    labels |= rule_labels(machine) | gfd_labels(machine)
+    return NODES.manifest({"metadata": {"name": machine.name, "labels": labels}, "status": status})
+
+
+def rule_labels(machine: Machine) -> dict[str, str]:
+    if not machine.cards:
+        return {}
+    return {PRESENT_LABEL: "true", DEVICE_COUNT_LABEL: str(len(machine.cards))} | {
+        f"{GROUP}/device.{position:02}.{key}": value
+        for position, card in enumerate(machine.cards)
+        for key, value in _ids(card).items()
+    }
+
+
+def gfd_labels(machine: Machine) -> dict[str, str]:
+    """Like the real one, it describes only one of a node's models."""
+    if not machine.cards or not machine.has_driver:
+        return {}
+    model = machine.cards[-1].model
+    major, minor = model.compute_capability.split(".")
+    labels = {
+        "cuda.driver-version.full": _DRIVER,
+        "cuda.runtime-version.full": _CUDA,
+        "gpu.product": label_value(model.product),
+        "gpu.count": sum(card.model == model for card in machine.cards),
+        "gpu.memory": model.memory_mib,
+        "gpu.compute.major": major,
+        "gpu.compute.minor": minor,
+        "mig.capable": "true" if model.mig_profiles else "false",
+        "mig.strategy": "mixed",
+    }
+    return {f"nvidia.com/{key}": str(value) for key, value in labels.items()}
+
+
+def worker_feature(machine: Machine) -> JSON:
+    devices = _instances([_BMC, *map(_ids, machine.cards)])
+    return _feature(machine, NFD_NAMESPACE, machine.name, {"instances": {"pci.device": devices}})
+
+
+def report(machine: Machine, namespace: str) -> JSON:
+    checks = {"driver": "DriverNotLoaded", "toolkit": "ready"}
+    if machine.has_driver:
+        checks |= {"driver": "ready", "cuda": "ready"}
+        checks |= {"driverVersion": _DRIVER, "cudaVersion": _CUDA}
+    mig = (
+        {"parent": card.uuid, "uuid": simulated_uuid("MIG", f"{card.uuid}/{i}"), "profile": profile}
+        for card in machine.cards
+        for i, profile in enumerate(card.mig_instances if machine.has_driver else ())
+    )
+    features = {
+        "attributes": {"gpu.node": {"elements": {"bootID": machine.boot_id, **checks}}},
+        "instances": {
+            "gpu.device": _instances(_reported(c, machine.has_driver) for c in machine.cards),
+            "gpu.mig": _instances(mig),
+            "gpu.holder": _instances([]),
+        },
+    }
+    return _feature(machine, namespace, report_name(machine.name), features)
+
+
+def _plugin_resources(machine: Machine) -> dict[str, str]:
+    units = Counter(
+        unit
+        for card in (machine.cards if machine.has_driver else ())
+        for unit in [f"mig-{profile}" for profile in card.mig_instances] or ["gpu"]
+    )
+    return {f"nvidia.com/{unit}": str(number) for unit, number in units.items()}
+
+
+def _ids(card: SimulatedCard) -> Attributes:
+    return {"vendor": "10de", "device": card.model.device, "class": card.model.pci_class}
+
+
+def _reported(card: SimulatedCard, has_driver: bool) -> Attributes:
+    model = card.model
+    attributes = {"address": card.address, "numaNode": "0", **_ids(card)}
+    if has_driver:
+        mig_mode = "enabled" if card.mig_instances else "disabled"
+        attributes |= {
+            "boundDriver": "nvidia",
+            "uuid": card.uuid,
+            "product": model.product,
+            "memoryMiB": str(model.memory_mib),
+            "computeCapability": model.compute_capability,
+            "migMode": mig_mode if model.mig_profiles else "unsupported",
+            "migProfiles": ",".join(model.mig_profiles),
+        }
+    if card.fault:
+        attributes |= {"fault": card.fault, "faultID": "simulated", "faultMessage": "Simulated"}
+    return {key: value for key, value in attributes.items() if value}
+
+
+def _instances(rows: Iterable[Attributes]) -> JSON:
+    return {"elements": [{"attributes": dict(row)} for row in rows]}
+
+
+def _feature(machine: Machine, namespace: str, name: str, features: JSON) -> JSON:
+    labels = {NODE_NAME_LABEL: label_value(machine.name), SIMULATED_LABEL: "true"}
+    metadata = {"name": name, "namespace": namespace, "labels": labels}
+    return NODE_FEATURES.manifest({"metadata": metadata, "spec": {"features": features}})
