@@ -53,22 +53,29 @@ def _by_uuid(matching: Matching, listed: tuple[Hardware, ...]) -> None:
 
 def _by_address(matching: Matching, listed: tuple[Hardware, ...]) -> None:
     for index, seen in enumerate(listed):
-        card = next((c for c in matching.absent if c.address == seen.pci.address), None)
-        if not card or not seen.pci.address:
+        there = [card for card in matching.absent if card.address == seen.pci.address]
+        if not there or not seen.pci.address:
             continue
-        could_be_it = card.model == seen.pci.device and not (card.hardware.uuid and seen.uuid)
+        itself = next((card for card in there if _could_be(card, seen)), None)
+        if itself and index not in matching.same:
+            _pair(matching, matching.same, index, itself)
+            there.remove(itself)
+            itself = None
+
         occupant = matching.same.get(index)
-        if occupant is None:
-            _pair(matching, matching.same if could_be_it else matching.replaces, index, card)
-        elif could_be_it and occupant.missing_since and not card.missing_since:
+        if occupant and occupant.missing_since and itself and not itself.missing_since:
             # A missing card came back at a new address before its driver did, and was taken for
             # a new one. Its UUID now shows that the two are one.
-            decision = merged(card.decision, occupant.decision)
+            decision = merged(itself.decision, occupant.decision)
             matching.same[index] = replace(occupant, decision=decision)
-            _pair(matching, matching.replaces, index, card)
-        elif not (card.recorded and occupant.recorded):
-            # A replacement that was cut short between its writes.
-            _pair(matching, matching.replaces, index, card)
+            _pair(matching, matching.replaces, index, itself)
+        elif there and not (occupant and occupant.recorded and there[0].recorded):
+            # A new card took its place: just now, or in a plan that was cut short.
+            _pair(matching, matching.replaces, index, there[0])
+
+
+def _could_be(card: Card, seen: Hardware) -> bool:
+    return card.model == seen.pci.device and not (card.hardware.uuid and seen.uuid)
 
 
 def _by_position(matching: Matching, listed: tuple[Hardware, ...], model: str | None) -> None:

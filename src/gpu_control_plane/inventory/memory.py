@@ -67,7 +67,7 @@ def recall(view: NodeView) -> Memory:
     for name in sorted(ours.keys() - current.keys()):
         if uuid := _hardware(entries.get(name), ours[name]).uuid:
             kept[uuid] = decision_on(ours[name])
-    leftovers = [d for name, d in live.items() if name in ours and name not in current]
+    leftovers = [live[name] for name in sorted((live.keys() & ours.keys()) - current.keys())]
     unclaimed = {name: d for name, d in live.items() if name not in ours}
 
     cards = []

@@ -93,4 +93,15 @@ class Resource(Generic[T_co]):
 
     def manifest(self, obj: Object | JSON) -> JSON:
         fields = msgspec.json.decode(msgspec.json.encode(obj))
+        if isinstance(obj, Object) and "status" in fields:
+            fields["status"] = _without_empty_maps(fields["status"])
         return {"apiVersion": self.api_version, "kind": self.kind, **fields}
+
+
+def _without_empty_maps(value: Any) -> Any:
+    """A part of a status of which nothing is known is left out, like a single unknown field."""
+    if isinstance(value, list):
+        return [_without_empty_maps(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {key: kept for key, item in value.items() if (kept := _without_empty_maps(item)) != {}}

@@ -1,0 +1,161 @@
+"""One node, its sources and our objects, for tests of pure plans.
+
+Sources are kept as manifests and pass through the real decoders.
+"""
+
+import copy
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+
+from gpu_control_plane.api.names import NAMESPACE, device_name
+from gpu_control_plane.api.settings import Settings
+from gpu_control_plane.inventory.dry_run import applied
+from gpu_control_plane.inventory.plan import plan_node
+from gpu_control_plane.inventory.sources.features import FEATURES
+from gpu_control_plane.inventory.view import NodeView
+from gpu_control_plane.kube.conditions import find
+from gpu_control_plane.kube.core import NODES, PODS
+from gpu_control_plane.kube.objects import with_metadata
+from gpu_control_plane.sandbox import manifests
+from gpu_control_plane.sandbox.machines import H100, machine
+
+NOW = datetime(2030, 1, 1, tzinfo=UTC)
+ALL_SOURCES = ("agent", "nfd", "rule", "gfd")
+
+
+def eight_h100(name="n"):
+    return machine(name, *[H100] * 8)
+
+
+def with_card(host, position, **changes):
+    cards = list(host.cards)
+    cards[position] = replace(cards[position], **changes)
+    return replace(host, cards=tuple(cards))
+
+
+def swapped(host, a, b):
+    moved = with_card(host, a, address=host.cards[b].address)
+    return with_card(moved, b, address=host.cards[a].address)
+
+
+def rows(feature, name):
+    return [row["attributes"] for row in feature["spec"]["features"]["instances"][name]["elements"]]
+
+
+def agent_pod(node, ready, since):
+    condition = {"type": "Ready", "status": str(ready), "lastTransitionTime": since.isoformat()}
+    labels = {"app.kubernetes.io/component": "agent"}
+    return {
+        "metadata": {"name": f"agent-{node}", "namespace": NAMESPACE, "labels": labels},
+        "spec": {"nodeName": node, "containers": [{"name": "agent", "image": "agent"}]},
+        "status": {"conditions": [condition]},
+    }
+
+
+def decoded(resource, manifest):
+    return resource.decode(msgspec.json.encode(manifest))
+
+
+class World:
+    def __init__(self, host, sources=ALL_SOURCES, settings=None):
+        self.settings = settings or Settings()
+        self.now = NOW
+        self.node_uid = "uid-1"
+        self.node_exists = True
+        self.state = None
+        self.devices = {}
+        self.deleted = []
+        self.others = []
+        self.pods = []
+        self.events = []
+        self.show(host, sources)
+
+    def show(self, host, sources=ALL_SOURCES):
+        """Have these sources describe the machine. The others fall silent."""
+        self.host = host
+        self.node = manifests.node(host)
+        self.labels = self.node["metadata"]["labels"] = {
+            **(manifests.rule_labels(host) if "rule" in sources else {}),
+            **(manifests.gfd_labels(host) if "gfd" in sources else {}),
+        }
+        self.report = manifests.report(host, NAMESPACE) if "agent" in sources else None
+        self.nfd = manifests.worker_feature(host) if "nfd" in sources else None
+        return self
+
+    @property
+    def agent_checks(self):
+        return self.report["spec"]["features"]["attributes"]["gpu.node"]["elements"]
+
+    def view(self):
+        self.node["metadata"]["uid"] = self.node_uid
+        objects = [
+            decoded(NODES, self.node) if self.node_exists else None,
+            *(decoded(FEATURES, f) for f in (self.report, self.nfd, *self.others) if f),
+            *(decoded(PODS, pod) for pod in self.pods),
+            self.state,
+            *self.devices.values(),
+        ]
+        return NodeView.of(NAMESPACE, filter(None, objects), self.deleted)
+
+    def plan(self):
+        return plan_node(self.view(), self.settings, self.now)
+
+    def apply(self, writes):
+        view = applied(self.view(), writes)
+        self.state = view.state
+        self.devices = {device.metadata.name: device for device in view.devices}
+        self.events += [event for write in writes for event in write.events]
+
+    def settle(self):
+        """Every test thereby checks that two plans are enough, and that a third writes nothing."""
+        for _ in range(2):
+            self.apply(self.plan().writes)
+            self.deleted = []
+        assert self.plan().writes == ()
+        return self
+
+    def later(self, **duration):
+        self.now += timedelta(**duration)
+        return self
+
+    def fork(self):
+        twin = copy.copy(self)
+        twin.devices, twin.events = dict(self.devices), list(self.events)
+        return twin
+
+    def device(self, slot):
+        return self.devices[device_name(self.host.name, slot)]
+
+    def put(self, device):
+        self.devices[device.metadata.name] = device
+
+    def decide(self, slot, labels=None, **spec):
+        device = self.device(slot)
+        device = with_metadata(device, labels=device.metadata.labels | (labels or {}))
+        self.put(msgspec.structs.replace(device, spec=msgspec.structs.replace(device.spec, **spec)))
+        return self
+
+    def delete(self, slot, seen=False):
+        device = self.devices.pop(device_name(self.host.name, slot))
+        self.deleted += [device] if seen else []
+        return self
+
+    def forget(self, names):
+        self.state = with_metadata(self.state, annotations={"gpu.deckhouse.io/forget": names})
+        return self
+
+    @property
+    def slots(self):
+        return sorted(int(name.rpartition("-")[2]) for name in self.devices)
+
+    @property
+    def missing(self):
+        return [entry.name for entry in self.state.status.missing_devices]
+
+    def condition(self, type_):
+        return find(self.state.status.conditions, type_)
+
+    def verdict(self, type_):
+        return self.condition(type_).status, self.condition(type_).reason
