@@ -28,6 +28,8 @@ def parse_yaml(text: str, *, typed: bool) -> list[Any]:
     try:
         return list(_Builder(text, typed).documents())
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):  # libyaml reads ahead, and has its own limit
+            raise too_deep() from error
         line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise BadDocument(f"invalid YAML{line}: {error.problem}") from error
     except (yaml.YAMLError, ValueError) as error:

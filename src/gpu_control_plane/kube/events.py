@@ -6,7 +6,7 @@ import uuid
 from collections import OrderedDict
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import structlog
 
@@ -27,6 +27,12 @@ _REFILL_SECONDS = 300
 _ATTEMPTS = 3
 _BACKOFF = Backoff(first=0.5, longest=5)
 _MAX_MESSAGE = 1024
+
+
+class _Pending(NamedTuple):
+    repeats: int
+    # Events are not written in order, so each keeps the time at which it happened.
+    at: datetime
 
 
 @dataclass
@@ -68,17 +74,18 @@ class Recorder:
         self._client = client
         self._component = component
         self._capacity = capacity
-        self._pending: OrderedDict[Event, int] = OrderedDict()
+        self._pending: OrderedDict[Event, _Pending] = OrderedDict()
         self._wake = asyncio.Event()
         self._histories: OrderedDict[tuple[Subject, str], _History] = OrderedDict()
 
     def record(self, event: Event) -> None:
         """Return at once. Repeats raise a count; warnings go first and push out the rest."""
-        self._pending[event] = self._pending.get(event, 0) + 1
+        earlier = self._pending[event].repeats if event in self._pending else 0
+        self._pending[event] = _Pending(earlier + 1, datetime.now(UTC).replace(microsecond=0))
         if event.type == "Warning":
             self._pending.move_to_end(event, last=False)
         if len(self._pending) > self._capacity:
-            metrics.EVENTS_DROPPED.labels("overflow").inc(self._pending.popitem()[1])
+            metrics.EVENTS_DROPPED.labels("overflow").inc(self._pending.popitem()[1].repeats)
         self._wake.set()
 
     async def run(self) -> NoReturn:
@@ -89,12 +96,12 @@ class Recorder:
 
     async def flush(self) -> None:
         while self._pending:
-            event, repeats = self._pending.popitem(last=False)
+            event, pending = self._pending.popitem(last=False)
             history = self._history(event)
             if history.spend():
-                await self._deliver(event, history.series_of(event), repeats)
+                await self._deliver(event, history.series_of(event), pending)
             else:
-                metrics.EVENTS_DROPPED.labels("rate").inc(repeats)
+                metrics.EVENTS_DROPPED.labels("rate").inc(pending.repeats)
 
     def _history(self, event: Event) -> _History:
         key = (event.subject, event.reason)
@@ -103,10 +110,10 @@ class Recorder:
             self._histories.popitem(last=False)
         return history
 
-    async def _deliver(self, event: Event, series: _Series, repeats: int) -> None:
+    async def _deliver(self, event: Event, series: _Series, pending: _Pending) -> None:
         for attempt in range(_ATTEMPTS):
             try:
-                await self._write(event, series, series.count + repeats)
+                await self._write(event, series, pending)
             except Conflict:
                 pass  # An earlier attempt arrived; only its answer was lost.
             except KubeError as error:
@@ -115,14 +122,13 @@ class Recorder:
                     break
                 await asyncio.sleep(_BACKOFF.delay(attempt, error.retry_after))
                 continue
-            series.count += repeats
+            series.count += pending.repeats
             return
-        metrics.EVENTS_DROPPED.labels("error").inc(repeats)
+        metrics.EVENTS_DROPPED.labels("error").inc(pending.repeats)
 
-    async def _write(self, event: Event, series: _Series, count: int) -> None:
+    async def _write(self, event: Event, series: _Series, pending: _Pending) -> None:
         namespace = event.subject.namespace or "default"
-        now = datetime.now(UTC).replace(microsecond=0)
-        latest = {"count": count, "lastTimestamp": now}
+        latest = {"count": series.count + pending.repeats, "lastTimestamp": pending.at}
         if series.count:
             try:
                 await self._client.patch(EVENTS, series.name, latest, namespace)
@@ -138,6 +144,6 @@ class Recorder:
             "message": event.message[:_MAX_MESSAGE],
             "source": {"component": self._component},
             "reportingComponent": self._component,
-            "firstTimestamp": now,
+            "firstTimestamp": pending.at,
         }
         await self._client.create(EVENTS, manifest | latest, namespace)

@@ -1,0 +1,102 @@
+"""`gpuctl sandbox` and `gpuctl demo`, from the outside."""
+
+import contextlib
+import re
+import signal
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.cluster import until
+from tests.support.commands import GPUCTL, environment, gpuctl
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+def processes_in(folder):
+    """Every process of a sandbox works in its temporary folder."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if (process / "cwd").readlink().is_relative_to(folder):
+                found.append(process)
+    return found
+
+
+def listening_addresses(processes):
+    sockets = set()
+    for descriptor in (fd for process in processes for fd in (process / "fd").iterdir()):
+        with contextlib.suppress(OSError):
+            sockets.add(str(descriptor.readlink()))
+    tables = (Path("/proc/net", name) for name in ("tcp", "tcp6"))
+    entries = [
+        line.split() for t in tables if t.exists() for line in t.read_text().splitlines()[1:]
+    ]
+    return {e[1].split(":")[0] for e in entries if e[3] == "0A" and f"socket:[{e[9]}]" in sockets}
+
+
+@pytest.fixture
+def env(binaries, tmp_path):
+    """A user whose own kubeconfig would make any reader fail."""
+    for name in ("tmp", "home/.kube"):
+        (tmp_path / name).mkdir(parents=True)
+    (tmp_path / "home/.kube/config").write_text("{")
+    return {
+        "KUBEBUILDER_ASSETS": str(binaries),
+        "TMPDIR": str(tmp_path / "tmp"),
+        "HOME": str(tmp_path / "home"),
+        "KUBECONFIG": str(tmp_path / "home/.kube/config"),
+    }
+
+
+def test_the_demo_runs_from_a_wheel_outside_the_checkout(env, tmp_path):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=CHECKOUT, check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+
+    output = gpuctl("demo", PYTHONPATH=str(tmp_path / "site"), **env).stdout
+    fleet, loss, comeback = output.split("\n== ")[1:]
+    assert "simulated" in fleet
+    assert "DriverMissing on sim-nodriver-1" in fleet
+    assert "GPUDeviceRemoved" in loss
+    assert not re.search("^sim-h100-1-gpu-2 ", loss, re.MULTILINE)
+    assert re.search("^sim-h100-1-gpu-2 .* Cordoned", comeback, re.MULTILINE)
+
+    assert processes_in(tmp_path) == list((tmp_path / "tmp").iterdir()) == []
+    assert [p.name for p in (tmp_path / "home").rglob("*")] == [".kube", "config"]
+    assert Path(env["KUBECONFIG"]).read_text() == "{"
+
+
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 0), (signal.SIGKILL, -9)])
+async def test_the_sandbox_stays_up_on_loopback_and_leaves_no_process(env, tmp_path, stop, status):
+    argv = [*GPUCTL, "sandbox", "--nodes", "9"]
+    with subprocess.Popen(
+        argv, env=environment(**env), stdout=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            kubeconfig = process.stdout.readline().strip().removeprefix("export KUBECONFIG=")
+            assert "sim-h100-2" in gpuctl("nodes", KUBECONFIG=kubeconfig).stdout
+            assert len(processes_in(tmp_path)) >= 5
+            assert listening_addresses(processes_in(tmp_path)) == {"0100007F"}
+            process.send_signal(stop)
+            assert process.wait(90) == status
+        finally:
+            process.kill()
+    await until(lambda: processes_in(tmp_path), [])
+
+
+def test_a_program_that_fails_is_quoted_and_the_rest_are_stopped(env, binaries, tmp_path):
+    assets = tmp_path / "assets"
+    assets.mkdir()
+    for program in ("etcd", "kube-controller-manager", "kube-scheduler"):
+        (assets / program).symlink_to(binaries / program)
+    (assets / "kube-apiserver").write_text("#!/bin/sh\necho no such flag; exit 3\n")
+    (assets / "kube-apiserver").chmod(0o700)
+
+    result = gpuctl("demo", status=1, **env | {"KUBEBUILDER_ASSETS": str(assets)})
+    assert "kube-apiserver exited with status 3\nno such flag" in result.stderr
+    assert processes_in(tmp_path) == list((tmp_path / "tmp").iterdir()) == []

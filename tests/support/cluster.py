@@ -1,0 +1,220 @@
+"""The real control plane, and real controller processes against it."""
+
+import asyncio
+import contextlib
+import json
+import re
+import subprocess
+import time
+import uuid
+
+import aiohttp
+
+from gpu_control_plane.api.device import DEVICES
+from gpu_control_plane.api.names import NAMESPACE, split_device_name
+from gpu_control_plane.api.nfd import NODE_FEATURES
+from gpu_control_plane.api.node_state import NODE_STATES
+from gpu_control_plane.kube.client import Query
+from gpu_control_plane.kube.conditions import find
+from gpu_control_plane.kube.core import NODES, PODS
+from gpu_control_plane.kube.errors import KubeError
+from gpu_control_plane.kube.events import EVENTS
+from gpu_control_plane.kube.lease import LEASES
+from gpu_control_plane.kube.objects import Resource
+from gpu_control_plane.sandbox.fleet import Fleet
+from gpu_control_plane.sandbox.manifests import NFD_NAMESPACE
+from gpu_control_plane.sandbox.processes import LOOPBACK, free_port
+from tests.support.commands import GPUCTL, environment
+
+PATIENCE = 90
+CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
+
+
+async def until(probe, expected=True):
+    """Poll until the probe gives what is expected. The deadline only ends a failed test."""
+    deadline = time.monotonic() + PATIENCE
+    while True:
+        try:
+            value = probe()
+            value = await value if asyncio.iscoroutine(value) else value
+        except (KubeError, aiohttp.ClientError) as error:
+            value = error
+        if not isinstance(value, Exception) and (value if expected is True else value == expected):
+            return value
+        assert time.monotonic() < deadline, f"got {value!r}, expected {expected!r}"
+        await asyncio.sleep(0.03)
+
+
+@contextlib.asynccontextmanager
+async def running(work):
+    task = asyncio.ensure_future(work)
+    try:
+        yield task
+    finally:
+        task.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await task
+
+
+class Service:
+    """A gpuctl process that serves /readyz and /metrics."""
+
+    def __init__(self, args, folder):
+        self.address = f"{LOOPBACK}:{free_port()}"
+        self._log = folder / f"{uuid.uuid4()}.log"
+        with self._log.open("w") as log:
+            argv = [*GPUCTL, *map(str, args), "--metrics-address", self.address]
+            self.process = subprocess.Popen(argv, env=environment(), stderr=log)
+
+    def log(self):
+        return self._log.read_text()
+
+    async def get(self, path):
+        async with aiohttp.request("GET", f"http://{self.address}{path}") as response:
+            return response.status, await response.text()
+
+    async def ready(self):
+        await until(lambda: self.get("/readyz"), (200, "ok\n"))
+        return self
+
+    async def metrics(self, prefix=""):
+        lines = (await self.get("/metrics"))[1].splitlines()
+        samples = (line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
+        return {name: float(value) for name, value in samples if name.startswith(prefix)}
+
+    async def plans(self):
+        return sum((await self.metrics("controller_reconcile_total")).values())
+
+    async def plan_again(self, times):
+        """Wait for this many more plans, which resyncs bring about."""
+        target = await self.plans() + times
+
+        async def reached():
+            return await self.plans() >= target
+
+        await until(reached)
+
+    async def exit_status(self):
+        await until(lambda: self.process.poll() is not None)
+        return self.process.returncode
+
+    async def stop(self):
+        self.process.terminate()
+        assert await self.exit_status() == 0
+
+
+class Cluster:
+    def __init__(self, plane, client, folder):
+        self.plane = plane
+        self.client = client
+        self.fleet = Fleet(client, NAMESPACE)
+        self.folder = folder
+        self._services = []
+
+    def file(self, content):
+        path = self.folder / f"{uuid.uuid4()}.json"
+        path.write_text(json.dumps(content))
+        return path
+
+    def start(self, *args, settings=None, kubeconfig=None):
+        config = self.file({"inventory": {"resyncPeriod": "1s"}} | (settings or {}))
+        kubeconfig = self.file(kubeconfig) if kubeconfig else self.plane.kubeconfig
+        service = Service([*args, "--config", config, "--kubeconfig", kubeconfig], self.folder)
+        self._services.append(service)
+        return service
+
+    async def controller(self, *flags, **options):
+        return await self.start("controller", *flags, **options).ready()
+
+    async def with_inventory(self, *machines, **options):
+        await self.fleet.add_all(machines)
+        controller = await self.controller(**options)
+        for host in machines:
+            if host.cards:
+                await self.until_condition(host.name, "InventoryComplete", "SourcesAgree")
+        return controller
+
+    async def devices(self, node):
+        """By slot."""
+        listed = await self.client.list(DEVICES)
+        named = ((*split_device_name(device.metadata.name), device) for device in listed)
+        return {slot: device for owner, slot, device in named if owner == node}
+
+    async def until_slots(self, node, slots):
+        async def finished():
+            devices = await self.devices(node)
+            return sorted(devices) if all(d.status.state for d in devices.values()) else None
+
+        await until(finished, list(slots))
+        return await self.devices(node)
+
+    async def until_device(self, name, holds):
+        async def probe():
+            device = await self.client.get(DEVICES, name)
+            return device if holds(device) else None
+
+        return await until(probe)
+
+    async def until_state(self, name, state):
+        return await self.until_device(name, lambda device: device.status.state == state)
+
+    async def status(self, node):
+        return (await self.client.get(NODE_STATES, node)).status
+
+    async def until_condition(self, node, type_, reason):
+        async def current():
+            condition = find((await self.status(node)).conditions, type_)
+            return condition and condition.reason
+
+        await until(current, reason)
+        return find((await self.status(node)).conditions, type_)
+
+    async def decide(self, name, labels=None, **spec):
+        await self.client.patch(DEVICES, name, {"metadata": {"labels": labels or {}}, "spec": spec})
+
+    async def events(self, name, reason):
+        query = Query(fields=f"involvedObject.name={name},reason={reason}")
+        return await self.client.list(EVENTS, query)
+
+    async def writes(self):
+        """Every write of our kinds or of Events that the API server has seen, no-ops included."""
+        pattern = (
+            r'^apiserver_request_total\{.*resource="(?:gpu\w+|events)".*verb="(\w+)".*\} (\d+)$'
+        )
+        counts = re.findall(pattern, await self.client.get_text("/metrics"), re.MULTILINE)
+        return sum(int(n) for verb, n in counts if verb not in ("GET", "LIST", "WATCH"))
+
+    async def writes_once_quiet(self, controller, plans):
+        """Wait until that many plans go by without a write."""
+
+        async def quiet():
+            before = await self.writes()
+            await controller.plan_again(plans)
+            return before if await self.writes() == before else None
+
+        return await until(quiet)
+
+    def kill_services(self):
+        for service in self._services:
+            service.process.kill()
+            service.process.wait()
+            print(service.log())
+
+    async def reset(self):
+        scopes = [
+            (DEVICES, ""),
+            (NODE_STATES, ""),
+            (NODE_FEATURES, NAMESPACE),
+            (NODE_FEATURES, NFD_NAMESPACE),
+            (NODES, ""),
+            (PODS, NAMESPACE),
+            (LEASES, NAMESPACE),
+            (EVENTS, "default"),
+        ]
+        for resource, namespace in scopes:
+            if await self.client.list(resource.untyped(), Query(namespace)):
+                self.kubectl("delete", "--raw", f"{resource.path(namespace)}?gracePeriodSeconds=0")
+
+    def kubectl(self, *args):
+        argv = [self.plane.binaries / "kubectl", "--kubeconfig", self.plane.kubeconfig, *args]
+        return subprocess.check_output(argv, env={"HOME": str(self.folder)}, text=True)

@@ -1,0 +1,84 @@
+"""A proxy on loopback in front of the real API server. It adds faults and invents no answers."""
+
+import asyncio
+import contextlib
+
+import aiohttp
+from aiohttp import web
+
+from gpu_control_plane.kube.client import Client
+from gpu_control_plane.kube.credentials import Connection, Credential, Fixed
+from gpu_control_plane.sandbox.processes import LOOPBACK, free_port
+
+
+class Proxy:
+    def __init__(self, upstream):
+        self.url = f"http://{LOOPBACK}:{free_port()}"
+        self.requests = []
+        self.refuse = lambda request: None
+        """Returns a response to send instead of forwarding the request."""
+        self._upstream = upstream
+        self._open = set()
+        self._silenced = set()
+
+    async def __aenter__(self):
+        credential = await self._upstream.credentials()
+        tls = self._upstream.tls_context(credential.certificate)
+        self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=tls, limit=0))
+        self._runner = web.ServerRunner(web.Server(self._forward, handler_cancellation=True))
+        await self._runner.setup()
+        await web.TCPSite(self._runner, LOOPBACK, int(self.url.rpartition(":")[2])).start()
+        return self
+
+    async def __aexit__(self, *_):
+        self.cut()
+        await self._runner.cleanup()
+        await self._session.close()
+
+    def client(self):
+        return Client(Connection(self.url, Fixed(Credential())))
+
+    def kubeconfig(self):
+        return {
+            "current-context": "proxy",
+            "contexts": [{"name": "proxy", "context": {"cluster": "proxy"}}],
+            "clusters": [{"name": "proxy", "cluster": {"server": self.url}}],
+        }
+
+    def cut(self, last_words=b""):
+        """Break every open connection."""
+        for transport in self._open:
+            if last_words:
+                transport.write(b"%x\r\n%s\r\n" % (len(last_words), last_words))
+            transport.close()
+
+    def silence(self):
+        """Keep every open connection, but send nothing more on it."""
+        self._silenced |= self._open
+
+    def lists(self):
+        return [r for r in self.requests if r.method == "GET" and "limit" in r.query]
+
+    async def _forward(self, request):
+        self.requests.append(request)
+        if (refusal := self.refuse(request)) is not None:
+            return refusal
+        transport = request.transport
+        self._open.add(transport)
+        try:
+            async with self._session.request(
+                request.method,
+                self._upstream.server + request.path_qs,
+                data=await request.read(),
+                headers={"Content-Type": request.content_type, "Accept-Encoding": "identity"},
+            ) as answer:
+                response = web.StreamResponse(status=answer.status)
+                with contextlib.suppress(ConnectionError):
+                    await response.prepare(request)
+                    async for chunk in answer.content.iter_any():
+                        if transport in self._silenced:
+                            await asyncio.Future()
+                        await response.write(chunk)
+                return response
+        finally:
+            self._open.discard(transport)

@@ -1,0 +1,86 @@
+"""The work queue, on a clock that only the test moves."""
+
+import asyncio
+
+import pytest
+
+from gpu_control_plane.kube.backoff import Backoff
+from gpu_control_plane.kube.queue import WorkQueue
+
+
+@pytest.fixture
+async def advance(monkeypatch):
+    now = 0.0
+    monkeypatch.setattr(asyncio.get_running_loop(), "time", lambda: now)
+
+    async def advance(seconds):
+        nonlocal now
+        now += seconds
+        for _ in range(2):
+            await asyncio.sleep(0)
+
+    return advance
+
+
+@pytest.fixture
+def queue():
+    return WorkQueue("test", Backoff(first=1, longest=8))
+
+
+async def test_a_key_waits_once_and_changes_go_before_the_background(queue):
+    for key in "abc":
+        queue.add(key, background=True)
+    for key in "dcd":
+        queue.add(key)
+    assert [await queue.get() for _ in range(len(queue))] == list("dcab")
+
+
+async def test_a_key_added_while_held_runs_again_but_not_at_the_same_time(queue):
+    queue.add("a")
+    await queue.get()
+    queue.add("a")
+    assert len(queue) == 0
+    queue.done("a")
+    assert await queue.get() == "a"
+    queue.done("a")
+    assert len(queue) == 0
+
+
+async def test_backoff_doubles_up_to_a_bound_and_success_resets_it(queue, advance):
+    queue.add("a")
+    for delay in (1, 2, 4, 8, 8, None, 1):
+        await queue.get()
+        if delay is None:
+            queue.done("a")
+            queue.add("a")
+            continue
+        queue.failed("a")
+        queue.add("a", background=True)
+        await advance(delay * 0.7)
+        assert len(queue) == 0
+        await advance(delay * 0.31)
+        assert len(queue) == 1
+
+
+@pytest.mark.parametrize(("retry_after", "runs_at_once"), [(0, 1), (30, 0)])
+async def test_a_change_cuts_a_backoff_short_but_not_a_retry_after(
+    queue, advance, retry_after, runs_at_once
+):
+    queue.add("a")
+    queue.failed(await queue.get(), retry_after=retry_after)
+    queue.add("a")
+    await advance(29)
+    assert len(queue) == runs_at_once
+    await advance(2)
+    assert len(queue) == 1
+
+
+async def test_only_the_latest_deadline_counts(queue, advance):
+    queue.add("a")
+    queue.done(await queue.get(), again_in=10)
+    queue.add("a")
+    queue.done(await queue.get(), again_in=60)
+    await advance(59)
+    assert len(queue) == 0
+    await advance(2)
+    assert len(queue) == 1

@@ -1,0 +1,65 @@
+"""A store never goes back behind our own writes."""
+
+import pytest
+
+from gpu_control_plane.kube.objects import Object, ObjectMeta, with_metadata
+from gpu_control_plane.kube.store import Store
+from tests.support.world import NOW
+
+
+def obj(name, version, uid="1"):
+    return Object(ObjectMeta(name, uid=name + uid, resource_version=str(version)))
+
+
+@pytest.fixture
+def store():
+    store = Store(lambda o: o.metadata.name, lambda old, new: None)
+    store.replace([obj("a", 1)], version=1)
+    return store
+
+
+def test_a_lagging_watch_does_not_undo_our_write(store):
+    store.wrote(obj("a", 3))
+    store.observe(obj("a", 2))
+    assert list(store) == [obj("a", 3)]
+    store.observe(obj("a", 4))
+    assert list(store) == [obj("a", 4)]
+
+
+def test_a_late_answer_does_not_undo_what_the_watch_brought(store):
+    store.observe(obj("a", 3), gone=True)
+    store.wrote(obj("a", 2))
+    assert list(store) == []
+
+
+def test_a_lagging_watch_does_not_revive_what_we_deleted_nor_drop_its_successor(store):
+    store.deleted(obj("a", 1))
+    store.observe(obj("a", 2))
+    assert list(store) == []
+    store.wrote(obj("a", 4, uid="2"))
+    store.observe(obj("a", 3), gone=True)
+    assert list(store) == [obj("a", 4, uid="2")]
+
+
+def test_an_object_that_a_finalizer_holds_comes_back(store):
+    terminating = with_metadata(obj("a", 2), deletion_timestamp=NOW)
+    store.deleted(obj("a", 1))
+    store.observe(terminating)
+    assert list(store) == [terminating]
+
+
+def test_a_list_keeps_the_writes_that_it_raced_with(store):
+    store.begin_list()
+    store.wrote(obj("b", 6))
+    store.deleted(obj("a", 1))
+    store.replace([obj("a", 1), obj("c", 5)], version=5)
+    assert {o.metadata.name for o in store} == {"b", "c"}
+
+
+def test_a_list_overrules_earlier_writes_even_if_versions_went_back(store):
+    store.wrote(obj("b", 100))
+    store.deleted(obj("a", 1))
+    store.begin_list()
+    store.replace([obj("a", 1)], version=2)
+    assert list(store) == [obj("a", 1)]
+    assert list(store.groups()) == ["a"]
