@@ -74,6 +74,14 @@ def test_text_from_a_file_stays_text():
     assert r"[red]T4\x1b[2J\nx" in gpuctl("inspect", "-f", "-", stdin=json.dumps(report)).stdout
 
 
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [("", "is empty"), ("deviceApproval: {selector: {}}", "no effect while the mode is Manual")],
+)
+def test_settings_that_look_like_a_slip_get_a_warning(text, warning):
+    assert warning in gpuctl("config", "check", "-", stdin=text).stderr
+
+
 def test_config_check_prints_settings_that_it_accepts_again():
     first = gpuctl("config", "check", "-", stdin="inventory: {retention: 1h}").stdout
     assert yaml.safe_load(first)["inventory"] == {"resyncPeriod": "30s", "retention": "1h"}
@@ -84,6 +92,7 @@ def test_config_check_prints_settings_that_it_accepts_again():
     ("args", "stdin", "message"),
     [
         (["inspect", "-f", "/nonexistent"], "", "/nonexistent: No such file or directory"),
+        (["inspect", "-f", "-"], "", "standard input: is empty"),
         (["inspect", "-f", "-"], "NAME  STATUS\nn  Ready", "not a Kubernetes object"),
         (["config", "check", "-"], "isolaton: {}", "standard input: isolaton: unknown field"),
         (["controller", "--config", "-"], "isolaton: {}", "did you mean isolation?"),

@@ -32,7 +32,7 @@ def test_the_manuals_defaults_are_the_defaults_and_its_examples_are_valid():
 @pytest.mark.parametrize(
     ("text", "settings"),
     [
-        ("", Settings()),
+        ("{}", Settings()),
         ("inventory:\nhighAvailability:", Settings()),
         ("deviceApproval: {mode: Automatic}", AUTOMATIC),
         (HEAD + "spec: {enabled: true}", Settings()),

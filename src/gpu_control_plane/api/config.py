@@ -56,9 +56,10 @@ def parse_config(documents: list[Any]) -> Config:
         return _from_module_config(_our_module_config(documents))
     if len(documents) > 1:
         raise BadSettings(f"holds {len(documents)} documents; settings are one")
-    bare = documents[0] if documents else {}
-    _check(bare, _SPEC_FIELDS["settings"])
-    return Config(_convert(bare, prefix=""))
+    if not documents:
+        return Config(Settings(), "is empty, so every setting has its default")
+    _check(documents[0], _SPEC_FIELDS["settings"])
+    return Config(_convert(documents[0], prefix=""))
 
 
 def _our_module_config(documents: list[Any]) -> JSON:

@@ -63,7 +63,8 @@ def _fits(value: Any, schema: JSON) -> bool:
 
 def _allowed(value: Any, schema: JSON) -> str:
     if "enum" in schema:
-        return f"allowed: {', '.join(map(str, schema['enum']))}"
+        quoted = schema["type"] != "string" and isinstance(value, str)
+        return f"allowed: {', '.join(map(str, schema['enum']))}{', without quotes' * quoted}"
     expected = schema.get("title") or _TYPES[schema["type"]][1]
     needs_quotes = schema["type"] == "string" and isinstance(value, int | float)
     return f"expected {expected}{', in quotes' if needs_quotes else ''}"

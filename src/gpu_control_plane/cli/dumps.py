@@ -26,14 +26,18 @@ class Gathered(NamedTuple):
 
 def from_files(paths: list[str]) -> Gathered:
     found: dict[tuple[str, str, str], Object] = {}
+    ignored: set[str] = set()
     complete = True
     for path in paths:
         documents = read_documents(path, max_bytes=MAX_DUMP_BYTES, typed=False)
+        if not documents:
+            raise Error(f"{display_name(path)}: is empty; did the command that wrote it fail?")
         for kind, manifest in _manifests(documents, display_name(path)):
-            if not (resource := _RESOURCES.get(kind)):
+            resource, version = _RESOURCES.get(kind), manifest.get("apiVersion")
+            # Longhorn, for one, has a kind Node too.
+            if resource is None or version not in (None, resource.api_version):
+                ignored.add(f"{kind} ({version})" if resource else kind)
                 continue
-            if str(manifest.get("apiVersion") or resource.api_version) != resource.api_version:
-                continue  # Longhorn, for one, has a kind Node too.
             try:
                 obj = resource.decode(msgspec.json.encode(without_nulls(manifest)))
             except (msgspec.ValidationError, UnicodeError) as error:
@@ -43,6 +47,8 @@ def from_files(paths: list[str]) -> Gathered:
                 complete = False
             else:
                 found[kind, obj.metadata.namespace, obj.metadata.name] = obj
+    if ignored:
+        complain("note", f"ignored other kinds: {some(sorted(ignored))}")
     return Gathered(_with_nodes(list(found.values())), complete)
 
 

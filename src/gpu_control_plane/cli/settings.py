@@ -17,6 +17,10 @@ def load(path: str | None) -> Settings:
     config = load_config(path)
     if config.warning:
         complain("warning", f"{display_name(path)}: {config.warning}")
+    approval = config.settings.device_approval
+    if approval.selector and approval.mode != "Selector":
+        unused = f"deviceApproval.selector has no effect while the mode is {approval.mode}"
+        complain("warning", f"{display_name(path)}: {unused}")
     return config.settings
 
 

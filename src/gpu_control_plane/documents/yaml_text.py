@@ -21,6 +21,7 @@ from gpu_control_plane.documents.limits import (
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _TYPED_TAGS = frozenset(f"tag:yaml.org,2002:{name}" for name in ("bool", "int", "float"))
+_SUSPECTS = {"\t": "a tab", "\u00a0": "a no-break space", "```": "a Markdown fence"}
 _MERGE_KEY = "<<"
 
 
@@ -30,10 +31,20 @@ def parse_yaml(text: str, *, typed: bool) -> list[Any]:
     except yaml.MarkedYAMLError as error:
         if "nesting depth" in str(error.problem):  # libyaml reads ahead, and has its own limit
             raise too_deep() from error
-        line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise BadDocument(f"invalid YAML{line}: {error.problem}") from error
+        raise BadDocument(f"invalid YAML{_where(text, error)}: {error.problem}") from error
     except (yaml.YAMLError, ValueError) as error:
         raise BadDocument(f"invalid YAML: {' '.join(str(error).split())}") from error
+
+
+def _where(text: str, error: yaml.MarkedYAMLError) -> str:
+    """The line, and what editors hide in it. It is not quoted, because it may hold a secret."""
+    if error.problem_mark is None:
+        return ""
+    number = error.problem_mark.line
+    lines = text.split("\n", number + 1)
+    nearby = "".join(lines[max(number - 1, 0) : number + 1])
+    suspects = [name for part, name in _SUSPECTS.items() if part in nearby]
+    return f" at line {number + 1}" + "".join(f" (near {name})" for name in suspects[:1])
 
 
 def _invalid(event: yaml.Event, problem: str) -> yaml.MarkedYAMLError:
