@@ -36,6 +36,9 @@ spec:
     - name: Poolable
       type: string
       jsonPath: .status.conditions[?(@.type=="ReadyForPooling")].status
+    - name: Isolated
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Isolated")].status
     - name: Driver
       type: string
       jsonPath: .status.driver.version

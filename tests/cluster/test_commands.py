@@ -32,7 +32,7 @@ async def test_listings(cluster):
     assert "0000:18:00.0" in on(cluster, "devices", "-o", "wide").stdout
 
     nodes = on(cluster, "nodes").stdout.splitlines()
-    assert nodes[1].split() == ["m", "1", "0", "0", "0", "-", "DriverMissing"]
+    assert nodes[1].split() == ["m", "1", "0", "0", "0", "-", "NoOtherNodes", "DriverMissing"]
 
     for command, resource in (("devices", "gpudevices"), ("nodes", "gpunodestates")):
         expected = json.loads(cluster.kubectl("get", resource, "-o", "json"))["items"]

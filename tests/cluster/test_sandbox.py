@@ -59,9 +59,11 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(env, tmp_path):
         wheel.extractall(tmp_path / "site")
 
     output = gpuctl("demo", PYTHONPATH=str(tmp_path / "site"), **env).stdout
-    fleet, loss, comeback = output.split("\n== ")[1:]
+    fleet, pods, loss, comeback = output.split("\n== ")[1:]
     assert "simulated" in fleet
     assert "DriverMissing on sim-nodriver-1" in fleet
+    assert re.search("^web .* sim-cpu-", pods, re.MULTILINE)
+    assert re.search("^train .* sim-.*nvidia.com/gpu=present:NoSchedule", pods, re.MULTILINE)
     assert "GPUDeviceRemoved" in loss
     assert not re.search("^sim-h100-1-gpu-2 ", loss, re.MULTILINE)
     assert re.search("^sim-h100-1-gpu-2 .* Cordoned", comeback, re.MULTILINE)

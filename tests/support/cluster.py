@@ -10,6 +10,9 @@ import uuid
 
 import aiohttp
 
+from gpu_control_plane.admission.configuration import CONFIGURATIONS, configuration
+from gpu_control_plane.admission.issuer import SECRETS
+from gpu_control_plane.api.config import parse_config
 from gpu_control_plane.api.device import DEVICES
 from gpu_control_plane.api.names import NAMESPACE, split_device_name
 from gpu_control_plane.api.nfd import NODE_FEATURES
@@ -17,10 +20,12 @@ from gpu_control_plane.api.node_state import NODE_STATES
 from gpu_control_plane.kube.client import Query
 from gpu_control_plane.kube.conditions import find
 from gpu_control_plane.kube.core import NODES, PODS
+from gpu_control_plane.kube.daemon_sets import DAEMON_SETS
 from gpu_control_plane.kube.errors import KubeError
 from gpu_control_plane.kube.events import EVENTS
 from gpu_control_plane.kube.lease import LEASES
 from gpu_control_plane.kube.objects import Resource
+from gpu_control_plane.sandbox import manifests
 from gpu_control_plane.sandbox.fleet import Fleet
 from gpu_control_plane.sandbox.manifests import NFD_NAMESPACE
 from gpu_control_plane.sandbox.processes import LOOPBACK, free_port
@@ -56,21 +61,34 @@ async def running(work):
             await task
 
 
+def gained(pod):
+    """The pod's tolerations, less those that Kubernetes gives to every pod."""
+    tolerations = pod["spec"].get("tolerations", [])
+    return [t for t in tolerations if not t.get("key", "").startswith("node.kubernetes.io/")]
+
+
 class Service:
     """A gpuctl process that serves /readyz and /metrics."""
 
-    def __init__(self, args, folder):
-        self.address = f"{LOOPBACK}:{free_port()}"
+    def __init__(self, args, folder, address=None):
+        self.address = address or f"{LOOPBACK}:{free_port()}"
+        scheme, flag = (
+            ("https", "--listen") if args[0] == "webhook" else ("http", "--metrics-address")
+        )
+        self.url = f"{scheme}://{self.address}"
         self._log = folder / f"{uuid.uuid4()}.log"
         with self._log.open("w") as log:
-            argv = [*GPUCTL, *map(str, args), "--metrics-address", self.address]
+            argv = [*GPUCTL, *map(str, args), flag, self.address]
             self.process = subprocess.Popen(argv, env=environment(), stderr=log)
 
     def log(self):
         return self._log.read_text()
 
     async def get(self, path):
-        async with aiohttp.request("GET", f"http://{self.address}{path}") as response:
+        async with (
+            aiohttp.ClientSession() as session,
+            session.get(self.url + path, ssl=False) as response,
+        ):
             return response.status, await response.text()
 
     async def ready(self):
@@ -83,7 +101,7 @@ class Service:
         return {name: float(value) for name, value in samples if name.startswith(prefix)}
 
     async def plans(self):
-        return sum((await self.metrics("controller_reconcile_total")).values())
+        return sum((await self.metrics('controller_reconcile_total{name="nodes"')).values())
 
     async def plan_again(self, times):
         """Wait for this many more plans, which resyncs bring about."""
@@ -116,15 +134,31 @@ class Cluster:
         path.write_text(json.dumps(content))
         return path
 
-    def start(self, *args, settings=None, kubeconfig=None):
+    def start(self, *args, settings=None, kubeconfig=None, address=None):
         config = self.file({"inventory": {"resyncPeriod": "1s"}} | (settings or {}))
         kubeconfig = self.file(kubeconfig) if kubeconfig else self.plane.kubeconfig
-        service = Service([*args, "--config", config, "--kubeconfig", kubeconfig], self.folder)
+        service = Service(
+            [*args, "--config", config, "--kubeconfig", kubeconfig], self.folder, address
+        )
         self._services.append(service)
         return service
 
     async def controller(self, *flags, **options):
         return await self.start("controller", *flags, **options).ready()
+
+    async def webhook(self, *flags, settings=None, **options):
+        """Start one, and have the API server call it."""
+        service = self.start("webhook", *flags, settings=settings, **options)
+        isolation = parse_config([settings or {}]).settings.isolation
+        await self.client.create(CONFIGURATIONS, configuration(isolation, NAMESPACE, service.url))
+        await service.ready()
+        await until(self.admits_with_toleration)
+        return service
+
+    async def admits_with_toleration(self):
+        manifest = self.file(manifests.pod("probe", {"nvidia.com/gpu": "1"}))
+        pod = self.kubectl("create", "--dry-run=server", "-o", "json", "-f", manifest)
+        return bool(gained(json.loads(pod)))
 
     async def with_inventory(self, *machines, **options):
         await self.fleet.add_all(machines)
@@ -177,10 +211,8 @@ class Cluster:
         return await self.client.list(EVENTS, query)
 
     async def writes(self):
-        """Every write of our kinds or of Events that the API server has seen, no-ops included."""
-        pattern = (
-            r'^apiserver_request_total\{.*resource="(?:gpu\w+|events)".*verb="(\w+)".*\} (\d+)$'
-        )
+        """Every write of the kinds that we write, as the API server counts: no-ops too."""
+        pattern = r'^apiserver_request_total\{.*resource="(?:gpu\w+|events|nodes|pods)".*verb="(\w+)".*\} (\d+)$'
         counts = re.findall(pattern, await self.client.get_text("/metrics"), re.MULTILINE)
         return sum(int(n) for verb, n in counts if verb not in ("GET", "LIST", "WATCH"))
 
@@ -207,7 +239,11 @@ class Cluster:
             (NODE_FEATURES, NAMESPACE),
             (NODE_FEATURES, NFD_NAMESPACE),
             (NODES, ""),
+            (DAEMON_SETS, "default"),
             (PODS, NAMESPACE),
+            (PODS, "default"),
+            (CONFIGURATIONS, ""),
+            (SECRETS, NAMESPACE),
             (LEASES, NAMESPACE),
             (EVENTS, "default"),
         ]

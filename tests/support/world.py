@@ -14,9 +14,10 @@ from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.inventory.dry_run import applied
 from gpu_control_plane.inventory.plan import plan_node
 from gpu_control_plane.inventory.sources.features import FEATURES
-from gpu_control_plane.inventory.view import NodeView
+from gpu_control_plane.inventory.view import ClusterFacts, NodeView
 from gpu_control_plane.kube.conditions import find
 from gpu_control_plane.kube.core import NODES, PODS
+from gpu_control_plane.kube.daemon_sets import DAEMON_SETS
 from gpu_control_plane.kube.objects import with_metadata
 from gpu_control_plane.sandbox import manifests
 from gpu_control_plane.sandbox.machines import H100, machine
@@ -54,6 +55,16 @@ def agent_pod(node, ready, since):
     }
 
 
+def daemon_set(name, **placement):
+    labels = {"app": name}
+    spec = {"containers": [{"name": "main", "image": "simulated"}], **placement}
+    template = {"metadata": {"labels": labels}, "spec": spec}
+    return {
+        "metadata": {"name": name, "namespace": "default"},
+        "spec": {"selector": {"matchLabels": labels}, "template": template},
+    }
+
+
 def decoded(resource, manifest):
     return resource.decode(msgspec.json.encode(manifest))
 
@@ -69,6 +80,10 @@ class World:
         self.deleted = []
         self.others = []
         self.pods = []
+        self.daemon_sets = []
+        self.has_ordinary_node = True
+        self.taints = []
+        self.annotations = {}
         self.events = []
         self.show(host, sources)
 
@@ -89,7 +104,8 @@ class World:
         return self.report["spec"]["features"]["attributes"]["gpu.node"]["elements"]
 
     def view(self):
-        self.node["metadata"]["uid"] = self.node_uid
+        self.node["metadata"] |= {"uid": self.node_uid, "annotations": self.annotations}
+        self.node["spec"] = self.node.get("spec", {}) | {"taints": self.taints}
         objects = [
             decoded(NODES, self.node) if self.node_exists else None,
             *(decoded(FEATURES, f) for f in (self.report, self.nfd, *self.others) if f),
@@ -97,13 +113,18 @@ class World:
             self.state,
             *self.devices.values(),
         ]
-        return NodeView.of(NAMESPACE, filter(None, objects), self.deleted)
+        daemon_sets = tuple(decoded(DAEMON_SETS, manifest) for manifest in self.daemon_sets)
+        cluster = ClusterFacts(daemon_sets, self.has_ordinary_node)
+        return NodeView.of(NAMESPACE, cluster, filter(None, objects), self.deleted)
 
     def plan(self):
         return plan_node(self.view(), self.settings, self.now)
 
     def apply(self, writes):
         view = applied(self.view(), writes)
+        if view.node:
+            self.taints = msgspec.json.decode(msgspec.json.encode(view.node.spec.taints))
+            self.annotations = view.node.metadata.annotations
         self.state = view.state
         self.devices = {device.metadata.name: device for device in view.devices}
         self.events += [event for write in writes for event in write.events]

@@ -88,6 +88,7 @@ def _node_states() -> JSON:
         _condition("Missing", NodeCondition.DEVICES_MISSING),
         _condition("Complete", NodeCondition.INVENTORY_COMPLETE),
         _condition("Poolable", NodeCondition.READY_FOR_POOLING),
+        _condition("Isolated", NodeCondition.ISOLATED),
         _column("Driver", ".status.driver.version"),
         _column("CUDA", ".status.driver.cudaVersion", wide=True),
         _column("Source", ".status.source", wide=True),

@@ -11,10 +11,12 @@ _LONGEST = 2**63 / 1e9  # Go counts nanoseconds in an int64
 DURATION = rf"^(0|({_TERM})+)$"
 
 
-def parse_duration(text: str) -> timedelta:
+def parse_duration(text: str, shortest: str | None = None) -> timedelta:
     if not re.fullmatch(DURATION, text):
         raise ValueError(f"{text!r} is not a duration such as 30s, 5m or 720h")
     seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_TERM, text))
     if seconds > _LONGEST:
         raise ValueError(f"{text!r} is longer than the longest duration, 2562047h")
+    if shortest and seconds < parse_duration(shortest).total_seconds():
+        raise ValueError(f"{text!r} is too short; allowed: {shortest} or more")
     return timedelta(seconds=seconds)

@@ -11,11 +11,14 @@ from gpu_control_plane.kube.names import MAX_NAME, label_value
 MODULE = "gpu-control-plane"
 NAMESPACE = "d8-gpu-control-plane"
 CONTROLLER = "gpu-control-plane-controller"
+WEBHOOK = "gpu-control-plane-webhook"
+WEBHOOK_SECRET = f"{WEBHOOK}-tls"
 GROUP = "gpu.deckhouse.io"
 API_VERSION = f"{GROUP}/v1alpha1"
 
 IDENTITY_ANNOTATION = f"{GROUP}/identity"
 FORGET_ANNOTATION = f"{GROUP}/forget"
+TAINT_ANNOTATION = f"{GROUP}/taint"
 
 # What our NodeFeatureRule puts on a Node, beside `device.NN.{vendor,device,class}`.
 PRESENT_LABEL = f"{GROUP}/present"
@@ -51,6 +54,18 @@ class NodeCondition(StrEnum):
     TOOLKIT_MISSING = "ToolkitMissing"
     DEVICES_MISSING = "DevicesMissing"
     READY_FOR_POOLING = "ReadyForPooling"
+    ISOLATED = "Isolated"
+
+
+class Hold(StrEnum):
+    """The reasons of Isolated that wait for the administrator."""
+
+    NO_OTHER_NODES = "NoOtherNodes"
+    WOULD_STRAND = "WouldStrandDaemonSet"
+    REFUSED = "TaintRefused"
+
+
+HOLDS = frozenset(Hold)
 
 
 # The status of each condition that tells an administrator to act.
@@ -68,6 +83,8 @@ class EventReason(StrEnum):
     FAULTED = "GPUDeviceFaulted"
     RECOVERED = "GPUDeviceRecovered"
     CONDITION_CHANGED = "GPUInventoryConditionChanged"
+    TOLERATION_ADDED = "GPUTolerationAdded"
+    RUNTIME_CLASS_MISSING = "GPURuntimeClassMissing"
 
 
 DEVICE_NAME = r"^(.+)-gpu-(0|[1-9][0-9]{0,4})$"

@@ -9,6 +9,7 @@ from gpu_control_plane.api.durations import DURATION, parse_duration
 from gpu_control_plane.api.names import GROUP
 from gpu_control_plane.kube.names import DNS_LABEL, DNS_SUBDOMAIN, QUALIFIED_NAME
 from gpu_control_plane.kube.objects import Value, doc
+from gpu_control_plane.kube.scheduling import Taint
 from gpu_control_plane.kube.selectors import LabelKey, LabelSelector, LabelValue
 
 Duration = Annotated[
@@ -90,11 +91,9 @@ class Inventory(Section, frozen=True):
 
 def _check_duration(field: str, text: str, shortest: str) -> None:
     try:
-        duration = parse_duration(text)
+        parse_duration(text, shortest)
     except ValueError as error:
         raise BadField(field, error) from error
-    if duration < parse_duration(shortest):
-        raise BadField(field, f"{text!r} is too short; allowed: {shortest} or more")
 
 
 class Monitoring(Section, frozen=True):
@@ -110,6 +109,9 @@ class TaintSettings(Section, frozen=True):
         "NoSchedule"
     )
 
+    def as_taint(self) -> Taint:
+        return Taint(self.key, self.effect, self.value)
+
 
 class Isolation(Section, frozen=True):
     enabled: Annotated[bool, doc("Whether to keep ordinary pods off GPU nodes.")] = True
@@ -117,6 +119,9 @@ class Isolation(Section, frozen=True):
     extra_resources: Annotated[
         tuple[ResourceName, ...], doc("Further resources that make a pod a GPU pod.")
     ] = ()
+    device_classes: Annotated[
+        tuple[ObjectName, ...], doc("The DRA device classes whose claims make a pod a GPU pod.")
+    ] = ("gpu.nvidia.com", "mig.nvidia.com")
     ignore_daemon_sets: Annotated[
         tuple[NamespacedName, ...], doc("DaemonSets that the taint may keep off GPU nodes.")
     ] = ()

@@ -7,10 +7,12 @@ from gpu_control_plane.api.names import DeviceLabel, EventReason, NodeCondition,
 from gpu_control_plane.api.node_state import NODE_STATES, GPUNodeState
 from gpu_control_plane.api.settings import DeviceApproval, Settings
 from gpu_control_plane.cli.tables import device_table, node_table, problem_list
-from gpu_control_plane.cli.terminal import paragraph, say, styled
+from gpu_control_plane.cli.terminal import paragraph, say, styled, table
 from gpu_control_plane.kube.client import Query
 from gpu_control_plane.kube.conditions import is_true
+from gpu_control_plane.kube.core import NODES, PODS
 from gpu_control_plane.kube.events import EVENTS
+from gpu_control_plane.sandbox import manifests
 from gpu_control_plane.sandbox.cluster import Sandbox, sandbox
 from gpu_control_plane.sandbox.machines import Machine, mixed_fleet
 
@@ -23,6 +25,7 @@ async def tour(nodes: int) -> None:
     settings = Settings(device_approval=DeviceApproval(mode="Automatic"))
     async with sandbox(machines, settings, say) as cluster:
         await _show_fleet(cluster, machines)
+        await _place_pods(cluster, settings)
         await _lose_a_card(cluster, machines[0])
         await _bring_it_back(cluster, machines[0])
     say("\nThe cluster is gone again. `gpuctl sandbox` starts one that stays up.")
@@ -38,6 +41,34 @@ async def _show_fleet(cluster: Sandbox, machines: list[Machine]) -> None:
     _command("gpuctl devices", device_table(await _devices(cluster, *shown)))
     if problems := problem_list(states):
         typer.echo(f"\n{problems}")
+
+
+async def _place_pods(cluster: Sandbox, settings: Settings) -> None:
+    taint = settings.isolation.taint.as_taint()
+    _heading("Two pods are created. Neither is given a toleration or a node")
+    asks = {"web": {"cpu": "1"}, "train": {"nvidia.com/gpu": "2"}}
+    for name, limits in asks.items():
+        await cluster.client.create(PODS, manifests.pod(name, limits), "default")
+
+    async def placed() -> bool:
+        return all(pod.spec.node_name for pod in await cluster.client.list(PODS, Query("default")))
+
+    await cluster.plane.processes.wait_for("the scheduler", placed)
+    rows = []
+    for name, limits in asks.items():
+        spec = (await cluster.client.get(PODS.untyped(), name, "default"))["spec"]
+        node = await cluster.client.get(NODES, spec["nodeName"])
+        gained = any(toleration.get("key") == taint.key for toleration in spec["tolerations"])
+        rows.append(
+            [
+                name,
+                ",".join(f"{resource}={amount}" for resource, amount in limits.items()),
+                "added by the webhook" if gained else None,
+                node.metadata.name,
+                ",".join(map(str, node.spec.taints)),
+            ]
+        )
+    typer.echo("\n" + table(["POD", "ASKS FOR", "TOLERATION", "NODE", "NODE'S TAINT"], rows))
 
 
 async def _lose_a_card(cluster: Sandbox, machine: Machine) -> None:

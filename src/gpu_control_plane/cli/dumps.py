@@ -7,13 +7,14 @@ import msgspec
 
 from gpu_control_plane.api.nfd import NODE_NAME_LABEL
 from gpu_control_plane.api.validation import without_nulls
-from gpu_control_plane.cli.terminal import complain, some
+from gpu_control_plane.cli.terminal import complain
 from gpu_control_plane.documents.files import display_name, read_documents
 from gpu_control_plane.documents.limits import MAX_DUMP_BYTES
 from gpu_control_plane.errors import Error
 from gpu_control_plane.inventory.sources.features import Feature
 from gpu_control_plane.inventory.view import INPUTS, node_key
 from gpu_control_plane.kube.core import Node, NodeInfo, NodeStatus
+from gpu_control_plane.kube.names import some
 from gpu_control_plane.kube.objects import JSON, Object, ObjectMeta
 
 _RESOURCES = {wanted.resource.kind: wanted.resource for wanted in INPUTS}
@@ -90,6 +91,6 @@ def _with_nodes(objects: list[Object]) -> list[Object]:
     complain("note", "the files hold no Nodes, so Nodes without labels are assumed")
     boots = {feature.node: feature.report.boot_id for feature in features if feature.report}
     assumed = (
-        Node(ObjectMeta(name), NodeStatus(NodeInfo(boots.get(name, "")))) for name in lacking
+        Node(ObjectMeta(name), status=NodeStatus(NodeInfo(boots.get(name, "")))) for name in lacking
     )
     return [*objects, *assumed]

@@ -15,9 +15,9 @@ from gpu_control_plane.cli.runtime import with_client
 from gpu_control_plane.cli.tables import device_table, in_natural_order, node_table, problem_list
 from gpu_control_plane.cli.terminal import complain, say
 from gpu_control_plane.controller.cache import query_for
-from gpu_control_plane.inventory.dry_run import settled
+from gpu_control_plane.inventory.dry_run import foretell
 from gpu_control_plane.inventory.sources.features import FEATURES
-from gpu_control_plane.inventory.view import INPUTS, NodeView, node_key
+from gpu_control_plane.inventory.view import INPUTS
 from gpu_control_plane.kube.client import Client
 from gpu_control_plane.kube.errors import NotFound
 from gpu_control_plane.kube.objects import Object
@@ -40,12 +40,7 @@ def from_cluster(kubeconfig: Path | None, context: str | None, namespace: str) -
 
 
 def show(gathered: Gathered, namespace: str, settings: Settings, output: Format) -> None:
-    by_node: dict[str, list[Object]] = {}
-    for obj in gathered.objects:
-        by_node.setdefault(node_key(obj), []).append(obj)
-    by_node.pop("", None)
-    now = datetime.now(UTC)
-    views = [settled(NodeView.of(namespace, group), settings, now) for group in by_node.values()]
+    views = foretell(gathered.objects, namespace, settings, datetime.now(UTC))
     states = in_natural_order(view.state for view in views if view.state)
     devices = in_natural_order(device for view in views for device in view.devices)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -14,6 +15,7 @@ from gpu_control_plane.cli.options import (
     Kubeconfig,
     Namespace,
     Output,
+    duration,
     host_and_port,
 )
 from gpu_control_plane.cli.terminal import complain
@@ -124,6 +126,60 @@ def controller(
         runtime.with_client(kubeconfig, context, lambda client: run_controller(client, options))
 
 
+@app.command()
+def webhook(
+    config: Config = None,
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Serves /mutate-pods and the probes, over TLS.")
+    ] = "127.0.0.1:9443",
+    cert_dir: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Serve tls.crt and tls.key from here; issue nothing."),
+    ] = None,
+    cert_lifetime: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long its own certificates last.")
+    ] = "8760h",
+    namespace: Namespace = NAMESPACE,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Give new GPU pods their tolerations."""
+    host, port = host_and_port(listen, "--listen")
+    lifetime = duration(cert_lifetime, "--cert-lifetime", shortest="30s")
+
+    from gpu_control_plane.admission.run import Options, run_webhook
+    from gpu_control_plane.cli import runtime, settings
+    from gpu_control_plane.kube.errors import NoCluster
+
+    options = Options(settings.load(config), namespace, host, port, cert_dir, lifetime)
+    runtime.start_logging(verbose=False)
+    with contextlib.suppress(runtime.Stopped):
+        try:
+            runtime.with_client(kubeconfig, context, lambda client: run_webhook(client, options))
+        except NoCluster as error:
+            if cert_dir is None:
+                raise
+            complain("warning", f"DRA claims cannot be read: {error}")
+            runtime.run(run_webhook(None, options))
+
+
+@config_app.command("webhook")
+def webhook_configuration(
+    config: Config = None,
+    namespace: Namespace = NAMESPACE,
+    url: Annotated[
+        str | None, typer.Option(metavar="https://HOST:PORT", help="Call this, not our Service.")
+    ] = None,
+) -> None:
+    """Print the MutatingWebhookConfiguration that goes with the settings."""
+    if url is not None and not url.startswith("https://"):
+        raise typer.BadParameter("the API server calls only https:// URLs", param_hint="--url")
+
+    from gpu_control_plane.cli import settings
+
+    settings.print_webhook_configuration(config, namespace, url)
+
+
 @config_app.command()
 def check(
     file: Annotated[
@@ -162,7 +218,7 @@ def _require_sandbox() -> None:
 
     if sys.platform != "linux":
         raise Error("the sandbox needs Linux, the only system that kube-apiserver is built for")
-    if not (find_spec("rattler") and find_spec("cryptography")):
+    if not find_spec("rattler"):
         raise Error(
             "the sandbox needs the [sandbox] extra; in a checkout: pip install '.[sandbox]'"
         )

@@ -1,12 +1,14 @@
 """Flags that several commands share."""
 
 import re
+from datetime import timedelta
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from gpu_control_plane.api.durations import parse_duration
 from gpu_control_plane.kube.names import DNS_LABEL, MAX_LABEL
 
 _ADDRESS = re.compile(r"(?:\[(.+)\]|([^:]*)):([0-9]{1,5})")
@@ -33,6 +35,13 @@ def host_and_port(address: str, flag: str) -> tuple[str, int]:
     return match[1] or match[2], int(match[3])
 
 
+def duration(text: str, flag: str, shortest: str) -> timedelta:
+    try:
+        return parse_duration(text, shortest)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint=flag) from error
+
+
 Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]
 Kubeconfig = Annotated[
     Path | None,
@@ -44,7 +53,5 @@ Config = Annotated[
 ]
 Namespace = Annotated[
     str,
-    typer.Option(
-        metavar="NS", callback=_namespace, help="Where our Lease and agents' reports are."
-    ),
+    typer.Option(metavar="NS", callback=_namespace, help="The namespace that we run in."),
 ]

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 
 from gpu_control_plane.api.device import GPUDevice
 from gpu_control_plane.api.hardware import MIG
-from gpu_control_plane.api.names import DeviceCondition, NodeCondition
+from gpu_control_plane.api.names import HOLDS, DeviceCondition, NodeCondition
 from gpu_control_plane.api.node_state import DeviceCounts, GPUNodeState
-from gpu_control_plane.cli.terminal import paragraph, some, table
+from gpu_control_plane.cli.terminal import paragraph, table
 from gpu_control_plane.kube.conditions import Condition, find, is_true
+from gpu_control_plane.kube.names import some
 from gpu_control_plane.kube.objects import ObjectT
 
 
@@ -59,7 +60,7 @@ def _mig(mig: MIG) -> str | None:
 
 
 def node_table(states: Iterable[GPUNodeState], *, wide: bool = False) -> str:
-    header = ["NAME", "GPUS", "READY", "FAULTED", "MISSING", "DRIVER", "STATUS"]
+    header = ["NAME", "GPUS", "READY", "FAULTED", "MISSING", "DRIVER", "ISOLATED", "STATUS"]
     if wide:
         header += ["DISCOVERED", "ASSIGNED", "IN-USE", "CORDONED", "CUDA", "SOURCE"]
     rows = []
@@ -73,6 +74,7 @@ def node_table(states: Iterable[GPUNodeState], *, wide: bool = False) -> str:
             counts.faulted,
             len(status.missing_devices),
             status.driver.version,
+            _isolation(state),
             reasons or ("Ready" if status.conditions else None),
             counts.discovered,
             counts.assigned,
@@ -89,12 +91,21 @@ def problem_list(states: Iterable[GPUNodeState]) -> str:
     """Each problem's message once, under the nodes that have it."""
     nodes: dict[tuple[str, str], list[str]] = {}
     for state in in_natural_order(states):
-        for condition in _problems(state):
+        isolated = find(state.status.conditions, NodeCondition.ISOLATED)
+        held = [isolated] if isolated and isolated.reason in HOLDS else []
+        for condition in (*_problems(state), *held):
             nodes.setdefault((condition.reason, condition.message), []).append(state.metadata.name)
     return "\n".join(
         f"{paragraph(f'{reason} on {some(names)}:')}\n{paragraph(message, indent='  ')}"
         for (reason, message), names in nodes.items()
     )
+
+
+def _isolation(state: GPUNodeState) -> str | None:
+    condition = find(state.status.conditions, NodeCondition.ISOLATED)
+    if condition is None or condition.status == "Unknown":
+        return None
+    return "yes" if condition.status == "True" else condition.reason
 
 
 def _problems(state: GPUNodeState) -> list[Condition]:

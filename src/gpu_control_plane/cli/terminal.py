@@ -38,10 +38,6 @@ def complain(level: str, message: str) -> None:
     say(f"{level}: {message}")
 
 
-def some(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
-
-
 def paragraph(text: str, indent: str = "") -> str:
     """Wrap for a terminal. In a pipe, one message stays one line."""
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize

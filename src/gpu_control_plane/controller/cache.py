@@ -5,7 +5,14 @@ from typing import Any
 
 from gpu_control_plane.api.device import GPUDevice
 from gpu_control_plane.api.node_state import NODE_STATES, GPUNodeState
-from gpu_control_plane.inventory.view import INPUTS, Input, NodeView, node_key
+from gpu_control_plane.inventory.view import (
+    CLUSTER_WIDE,
+    INPUTS,
+    ClusterFacts,
+    Input,
+    NodeView,
+    node_key,
+)
 from gpu_control_plane.kube.client import Client, Query
 from gpu_control_plane.kube.core import NODES
 from gpu_control_plane.kube.informer import Informer
@@ -29,25 +36,24 @@ class Cache:
         self._deleted: dict[str, dict[tuple[type, str], Object]] = {}
 
     def subscribe(self, listener: Callable[[str], None]) -> None:
-        """From now on, name each node whose view changes, and remember what others delete."""
+        """From now on, name each key whose objects change, and remember what others delete."""
         self._listener = listener
 
     async def synced(self) -> None:
         for informer in self.informers:
             await informer.synced.wait()
 
-    def problems(self) -> list[str]:
-        return [informer.problem for informer in self.informers if informer.problem]
-
     def store(self, resource: Resource[Any]) -> Store[Any]:
         return next(i.store for i in self.informers if i.resource is resource)
 
     def node_keys(self) -> list[str]:
-        return sorted({key for i in self.informers for key in i.store.groups()} - {""})
+        return sorted(
+            {key for i in self.informers for key in i.store.groups()} - {"", CLUSTER_WIDE}
+        )
 
-    def view(self, key: str) -> NodeView:
+    def view(self, key: str, cluster: ClusterFacts) -> NodeView:
         objects = (obj for informer in self.informers for obj in informer.store.group(key))
-        return NodeView.of(self._namespace, objects, self._deleted.get(key, {}).values())
+        return NodeView.of(self._namespace, cluster, objects, self._deleted.get(key, {}).values())
 
     def release(self, key: str, uids: set[str]) -> None:
         """Stop remembering deleted objects that a plan has dealt with."""

@@ -6,15 +6,12 @@ and a standby serves the same. At 5,000 nodes, plain text takes a tenth of a Col
 
 from collections.abc import Iterable
 
-from prometheus_client import Counter, Histogram
+from prometheus_client import Counter
 
 from gpu_control_plane.api.names import NodeCondition
 from gpu_control_plane.api.node_state import GPUNodeState
 
-RECONCILES = Counter("controller_reconcile", "Plans made and applied.", ["result"])
-RECONCILE_SECONDS = Histogram(
-    "controller_reconcile_duration_seconds", "Time to plan a node and apply the plan."
-)
+PODS_REPAIRED = Counter("gpu_isolation_pods_repaired", "GPU pods that had missed the webhook.")
 
 _OUR_CONDITIONS = frozenset(NodeCondition)
 

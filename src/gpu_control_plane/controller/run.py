@@ -7,18 +7,20 @@ import uuid
 from dataclasses import dataclass
 
 import structlog
-from prometheus_client import metrics as prometheus
+from aiohttp import web
 
 from gpu_control_plane.api.names import CONTROLLER
 from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.controller.cache import Cache
 from gpu_control_plane.controller.metrics import render_inventory
 from gpu_control_plane.controller.reconciler import Reconciler
-from gpu_control_plane.controller.server import serving
+from gpu_control_plane.controller.repair import Repairer
 from gpu_control_plane.controller.writer import Writer
 from gpu_control_plane.kube.client import Client
+from gpu_control_plane.kube.core import NODES
 from gpu_control_plane.kube.events import Recorder
 from gpu_control_plane.kube.lease import Elector
+from gpu_control_plane.kube.serving import probes, serving
 
 log = structlog.get_logger()
 
@@ -36,27 +38,28 @@ class Options:
 
 async def run_controller(client: Client, options: Options) -> None:
     """Run until cancelled, or until the lease is lost."""
-    prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
     cache = Cache(client, options.namespace)
     recorder = Recorder(client, CONTROLLER)
     identity = f"{socket.gethostname()}_{uuid.uuid4()}"
     elector = Elector(client, options.namespace, CONTROLLER, identity)
-    writer = Writer(
-        client, cache, recorder, elector.check if options.leader_elect else lambda: None
-    )
+    check_lease = elector.check if options.leader_elect else lambda: None
+    writer = Writer(client, cache, recorder, check_lease)
+    repairer = Repairer(client, cache.store(NODES), recorder, options.settings, check_lease)
+    informers = [*cache.informers, repairer.informer]
 
-    server = serving(
-        options.host,
-        options.port,
-        inventory=lambda: render_inventory(cache.states_of_existing_nodes()),
-        problems=lambda: [*cache.problems(), *filter(None, [elector.problem])],
+    app = web.Application()
+    app.add_routes(
+        probes(
+            problems=lambda: [*(informer.problem for informer in informers), elector.problem],
+            more_metrics=lambda: render_inventory(cache.states_of_existing_nodes()),
+        )
     )
     try:
-        async with server, asyncio.TaskGroup() as tasks:
+        async with serving(app, options.host, options.port), asyncio.TaskGroup() as tasks:
             log.info(
                 "started", namespace=options.namespace, metrics=f"{options.host}:{options.port}"
             )
-            for informer in cache.informers:
+            for informer in informers:
                 tasks.create_task(informer.run())
             # A replica that cannot see the cluster must not keep the lease from one that can.
             await cache.synced()
@@ -64,6 +67,7 @@ async def run_controller(client: Client, options: Options) -> None:
                 await elector.acquire()
                 tasks.create_task(elector.keep())
             tasks.create_task(recorder.run())
+            tasks.create_task(repairer.run())
             tasks.create_task(Reconciler(cache, writer, options.settings).run())
     finally:
         await elector.release()

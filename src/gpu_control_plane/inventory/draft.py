@@ -20,6 +20,7 @@ from gpu_control_plane.inventory.catalog import described
 from gpu_control_plane.inventory.census import Census
 from gpu_control_plane.inventory.memory import identity_annotation
 from gpu_control_plane.inventory.snapshot import Snapshot
+from gpu_control_plane.inventory.view import ClusterFacts
 from gpu_control_plane.kube.conditions import Verdict, with_verdict
 from gpu_control_plane.kube.core import NODES, Node
 from gpu_control_plane.kube.names import label_value
@@ -31,6 +32,8 @@ STATE_GENERATION = 1
 
 class Draft(Value, frozen=True):
     node: Node
+    node_refusal: str
+    cluster: ClusterFacts
     snapshot: Snapshot
     census: Census
     settings: Settings

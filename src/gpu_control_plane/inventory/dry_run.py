@@ -7,7 +7,9 @@ from msgspec.structs import replace
 
 from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.inventory.plan import plan_node
-from gpu_control_plane.inventory.view import NodeView
+from gpu_control_plane.inventory.surroundings import takes_ordinary_pods
+from gpu_control_plane.inventory.view import CLUSTER_WIDE, ClusterFacts, NodeView, node_key
+from gpu_control_plane.kube.daemon_sets import DaemonSet
 from gpu_control_plane.kube.objects import Object
 from gpu_control_plane.kube.writes import Create, Delete, Update, UpdateStatus, Write
 
@@ -15,8 +17,21 @@ from gpu_control_plane.kube.writes import Create, Delete, Update, UpdateStatus, 
 _PLANS = 2
 
 
-def settled(view: NodeView, settings: Settings, now: datetime) -> NodeView:
-    """The view once the controller has nothing left to write."""
+def foretell(
+    objects: Iterable[Object], namespace: str, settings: Settings, now: datetime
+) -> list[NodeView]:
+    """Every node of a cluster, once the controller has nothing left to write."""
+    by_node: dict[str, list[Object]] = {}
+    for obj in objects:
+        by_node.setdefault(node_key(obj), []).append(obj)
+    by_node.pop("", None)
+    daemon_sets = tuple(obj for obj in by_node.pop(CLUSTER_WIDE, ()) if isinstance(obj, DaemonSet))
+    views = [NodeView.of(namespace, ClusterFacts(daemon_sets), group) for group in by_node.values()]
+    cluster = ClusterFacts(daemon_sets, any(takes_ordinary_pods(v, settings, now) for v in views))
+    return [_settled(replace(view, cluster=cluster), settings, now) for view in views]
+
+
+def _settled(view: NodeView, settings: Settings, now: datetime) -> NodeView:
     for _ in range(_PLANS):
         view = applied(view, plan_node(view, settings, now).writes)
     return view
@@ -38,7 +53,9 @@ def applied(view: NodeView, writes: Iterable[Write]) -> NodeView:
                 objects[key] = _with_status_of(objects[key], write.obj)
             case Delete():
                 del objects[key]
-    return NodeView.of(view.namespace, (*objects.values(), *view.features, *view.agent_pods))
+    return NodeView.of(
+        view.namespace, view.cluster, (*objects.values(), *view.features, *view.agent_pods)
+    )
 
 
 def _with_status_of(obj: Object, other: Object) -> Object:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from gpu_control_plane.api.device import GPUDevice
-from gpu_control_plane.api.names import TROUBLE, EventReason, NodeCondition
+from gpu_control_plane.api.names import HOLDS, TROUBLE, EventReason, NodeCondition
 from gpu_control_plane.api.node_state import NodeStateStatus
 from gpu_control_plane.inventory.card import Card
 from gpu_control_plane.inventory.catalog import title
@@ -50,7 +50,7 @@ def on_state_status(draft: Draft, before: NodeStateStatus) -> Iterator[Event]:
         old, new = find(before.conditions, type_), find(draft.status.conditions, type_)
         if new is None:
             continue
-        trouble = TROUBLE.get(type_) == new.status
+        trouble = TROUBLE.get(type_) == new.status or new.reason in HOLDS
         # A new node announces only what is wrong with it.
         if (old.status, old.reason) != (new.status, new.reason) if old else trouble:
             message = f"{type_} is {new.status} ({new.reason}): {new.message}"

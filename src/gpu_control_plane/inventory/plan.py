@@ -4,6 +4,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
+from gpu_control_plane.api.names import TAINT_ANNOTATION
 from gpu_control_plane.api.node_state import KnownDevice, MissingDevice, NodeStateStatus
 from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.inventory import events
@@ -16,12 +17,13 @@ from gpu_control_plane.inventory.snapshot import take_snapshot
 from gpu_control_plane.inventory.steps.approval import approve
 from gpu_control_plane.inventory.steps.completeness import judge_completeness, report_missing
 from gpu_control_plane.inventory.steps.health import assess_health
+from gpu_control_plane.inventory.steps.isolation import isolate
 from gpu_control_plane.inventory.steps.managed import mark_managed
 from gpu_control_plane.inventory.steps.readiness import judge_readiness
 from gpu_control_plane.inventory.steps.software import judge_software
 from gpu_control_plane.inventory.steps.states import assign_states
 from gpu_control_plane.inventory.view import NodeView
-from gpu_control_plane.inventory.writes import Plan, record_then_delete, write_devices
+from gpu_control_plane.inventory.writes import Plan, record_then_delete, write_devices, write_node
 from gpu_control_plane.kube.core import Node
 
 STEPS = (
@@ -33,6 +35,7 @@ STEPS = (
     judge_software,
     report_missing,
     judge_readiness,
+    isolate,
 )
 
 
@@ -50,7 +53,8 @@ def plan_node(view: NodeView, settings: Settings, now: datetime) -> Plan:
     # 2. Hear the sources. Most nodes of a cluster have no cards and stop here.
     snapshot = take_snapshot(view.node, view, now)
     remembered = view.state or view.deleted_state or memory.cards or memory.kept
-    if not remembered and not snapshot.has_evidence_of_a_card():
+    tainted = TAINT_ANNOTATION in view.node.metadata.annotations
+    if not (remembered or tainted or snapshot.shows_cards() or snapshot.malformed):
         return Plan()
 
     # 3. Decide which cards the node has.
@@ -61,7 +65,9 @@ def plan_node(view: NodeView, settings: Settings, now: datetime) -> Plan:
     # 4. Judge them and the node.
     devices = tuple(draft_device(card, view.node) for card in census.present)
     status = _record(view.node, memory, census, forgotten, settings, now)
-    draft = Draft(view.node, snapshot, census, settings, now, devices, status)
+    draft = Draft(
+        view.node, view.node_refusal, view.cluster, snapshot, census, settings, now, devices, status
+    )
     for step in STEPS:
         draft = step(draft)
 
@@ -69,6 +75,7 @@ def plan_node(view: NodeView, settings: Settings, now: datetime) -> Plan:
     doomed = [card.device for card in (*everyone.missing, *(old for old, _ in census.replaced))]
     announced = events.on_state_status(draft, memory.status)
     writes = (
+        *write_node(draft, view.node),
         *write_devices(draft, memory.status),
         *record_then_delete(name, view.state, draft.status, doomed, announced),
     )

@@ -63,8 +63,8 @@ class Snapshot(Value, frozen=True):
             return Listing(Source.GFD, (Hardware(),) * self.gfd.count)
         return None
 
-    def has_evidence_of_a_card(self) -> bool:
-        if self.malformed or self.pci or self.labelled_present or (self.rule and self.rule.count):
+    def shows_cards(self) -> bool:
+        if self.pci or self.labelled_present or (self.rule and self.rule.count):
             return True
         if self.report:
             return bool(self.report.cards)

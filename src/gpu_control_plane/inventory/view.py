@@ -8,6 +8,7 @@ from gpu_control_plane.api.names import AGENT_COMPONENT, COMPONENT_LABEL, split_
 from gpu_control_plane.api.node_state import NODE_STATES, GPUNodeState
 from gpu_control_plane.inventory.sources.features import FEATURES, Feature
 from gpu_control_plane.kube.core import NODES, PODS, Node, Pod
+from gpu_control_plane.kube.daemon_sets import DAEMON_SETS, DaemonSet
 from gpu_control_plane.kube.names import label_value
 from gpu_control_plane.kube.objects import Object, Resource, T, Value
 
@@ -25,13 +26,17 @@ INPUTS = (
     Input(NODES),
     Input(FEATURES, page_size=50),
     Input(PODS, in_our_namespace=True, labels=f"{COMPONENT_LABEL}={AGENT_COMPONENT}"),
+    Input(DAEMON_SETS),
     Input(DEVICES),
     Input(NODE_STATES),
 )
 
 
+CLUSTER_WIDE = "*"
+
+
 def node_key(obj: Object) -> str:
-    """The node that an object concerns, or "" for none.
+    """The node that an object concerns: CLUSTER_WIDE for all, and "" for none.
 
     It is the node's name as a label can hold it, because that is all a NodeFeature has. A
     device's comes from its name, which nobody can edit.
@@ -39,6 +44,8 @@ def node_key(obj: Object) -> str:
     match obj:
         case Feature():
             return obj.node
+        case DaemonSet():
+            return CLUSTER_WIDE
         case Pod():
             return label_value(obj.spec.node_name)
         case GPUDevice():
@@ -46,9 +53,17 @@ def node_key(obj: Object) -> str:
     return label_value(obj.metadata.name)
 
 
+class ClusterFacts(Value, frozen=True):
+    """All that a node's plan knows of the rest of the cluster."""
+
+    daemon_sets: tuple[DaemonSet, ...] = ()
+    has_ordinary_node: bool = False
+
+
 class NodeView(Value, frozen=True):
     namespace: str
     """Ours: the only one whose reports and agent pods count."""
+    cluster: ClusterFacts
     node: Node | None = None
     features: tuple[Feature, ...] = ()
     agent_pods: tuple[Pod, ...] = ()
@@ -57,13 +72,22 @@ class NodeView(Value, frozen=True):
     # What others have deleted since the last plan. It may hold a decision that we had not copied.
     deleted_state: GPUNodeState | None = None
     deleted_devices: tuple[GPUDevice, ...] = ()
+    node_refusal: str = ""
+    """Why the API server has just refused our change to the Node."""
 
     @classmethod
-    def of(cls, namespace: str, objects: Iterable[Object], deleted: Iterable[Object] = ()) -> Self:
+    def of(
+        cls,
+        namespace: str,
+        cluster: ClusterFacts,
+        objects: Iterable[Object],
+        deleted: Iterable[Object] = (),
+    ) -> Self:
         objects = sorted(objects, key=lambda obj: (obj.metadata.namespace, obj.metadata.name))
         deleted = list(deleted)
         return cls(
             namespace,
+            cluster,
             node=next(iter(_only(Node, objects)), None),
             features=_only(Feature, objects),
             agent_pods=tuple(

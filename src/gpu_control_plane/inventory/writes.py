@@ -10,6 +10,7 @@ from gpu_control_plane.api.names import FORGET_ANNOTATION
 from gpu_control_plane.api.node_state import NODE_STATES, GPUNodeState, NodeStateStatus
 from gpu_control_plane.inventory import events
 from gpu_control_plane.inventory.draft import Draft
+from gpu_control_plane.kube.core import NODES, Node
 from gpu_control_plane.kube.objects import ObjectMeta, Value, with_metadata
 from gpu_control_plane.kube.writes import Create, Delete, Event, Update, UpdateStatus, Write
 
@@ -19,6 +20,12 @@ class Plan(Value, frozen=True):
     """To be made in order, and no further than the first that fails."""
     recheck_at: datetime | None = None
     """When the plan changes although nothing else does."""
+
+
+def write_node(draft: Draft, before: Node) -> Iterator[Write]:
+    # The server replaces the list of taints whole, so the version must travel with it.
+    if draft.node != before:
+        yield Update(NODES, draft.node, before)
 
 
 def write_devices(draft: Draft, before: NodeStateStatus) -> Iterator[Write]:

@@ -35,6 +35,8 @@ class Query(NamedTuple):
 
 EVERYTHING = Query()
 
+_Body = JSON | list[JSON] | None
+
 
 class ListMeta(Value, frozen=True):
     resource_version: str = ""
@@ -90,9 +92,14 @@ class Client:
         return await self._call(resource, "POST", resource.path(namespace), resource.manifest(obj))
 
     async def patch(
-        self, resource: Resource[T], name: str, patch: JSON, namespace: str = "", sub: str = ""
+        self,
+        resource: Resource[T],
+        name: str,
+        patch: JSON | list[JSON],
+        namespace: str = "",
+        sub: str = "",
     ) -> T:
-        """Send a JSON merge patch. A uid or resourceVersion in it acts as a guard."""
+        """Send a merge patch, or a list as JSON Patch. A resourceVersion in it is a guard."""
         return await self._call(resource, "PATCH", resource.path(namespace, name, sub), patch)
 
     async def replace(
@@ -151,9 +158,7 @@ class Client:
         async with self._request("GET", path, params, timeout=timeout) as response:
             yield _events(response)
 
-    async def _call(
-        self, resource: Resource[T], method: str, path: str, body: JSON | None = None
-    ) -> T:
+    async def _call(self, resource: Resource[T], method: str, path: str, body: _Body = None) -> T:
         async with self._request(method, path, body=body) as response:
             return resource.decode(await response.read())
 
@@ -163,28 +168,32 @@ class Client:
         method: str,
         path: str,
         params: Mapping[str, str] | None = None,
-        body: JSON | None = None,
+        body: _Body = None,
         timeout: aiohttp.ClientTimeout = _REQUEST_TIMEOUT,  # noqa: ASYNC109 (aiohttp's own)
     ) -> AsyncIterator[aiohttp.ClientResponse]:
+        content = "application/json"
+        if method == "PATCH":
+            content = f"application/{'json' if isinstance(body, list) else 'merge'}-patch+json"
         options = {
             "params": {key: value for key, value in (params or {}).items() if value},
             "data": None if body is None else msgspec.json.encode(body),
             "timeout": timeout,
         }
         with self._failures():
-            response = await self._send(method, path, options)
+            response = await self._send(method, path, content, options)
             if response.status == HTTPStatus.UNAUTHORIZED:
                 # The token may have been rotated before its time. Nothing was done, so try again.
                 response.release()
-                response = await self._send(method, path, options)
+                response = await self._send(method, path, content, options)
             async with response:
                 if response.status >= HTTPStatus.MULTIPLE_CHOICES:
                     raise self._refusal(response, await response.read())
                 yield response
 
-    async def _send(self, method: str, path: str, options: JSON) -> aiohttp.ClientResponse:
+    async def _send(
+        self, method: str, path: str, content: str, options: JSON
+    ) -> aiohttp.ClientResponse:
         credential, tls = await self._authenticate()
-        content = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = [*self._connection.headers, ("Content-Type", content)]
         if credential.authorization:
             headers.append(("Authorization", credential.authorization))

@@ -6,6 +6,7 @@ from datetime import datetime
 import msgspec
 
 from gpu_control_plane.kube.objects import Object, Resource, Value, decoder, with_metadata
+from gpu_control_plane.kube.scheduling import Taint
 
 
 class NodeInfo(Value, frozen=True):
@@ -17,7 +18,13 @@ class NodeStatus(Value, frozen=True):
     capacity: dict[str, str] = msgspec.field(default_factory=dict)
 
 
+class NodeSpec(Value, frozen=True):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+
 class Node(Object, frozen=True):
+    spec: NodeSpec = NodeSpec()
     status: NodeStatus = msgspec.field(default_factory=NodeStatus)
 
 
@@ -46,6 +53,9 @@ class Pod(Object, frozen=True):
         return (ready.last_transition_time if ready else None) or self.metadata.creation_timestamp
 
 
+# Longer annotations are other programs' documents, such as NFD's list of its labels.
+_LONGEST_KEPT = 400
+
 _decode_node = decoder(Node)
 
 
@@ -53,7 +63,8 @@ def _reduce_node(data: bytes) -> Node:
     node = _decode_node(data)
     # The nodes of a fleet have a hundred labels each, and nearly all of them in common.
     labels = {sys.intern(key): sys.intern(value) for key, value in node.metadata.labels.items()}
-    return with_metadata(node, labels=labels, annotations={})
+    annotations = {k: v for k, v in node.metadata.annotations.items() if len(v) <= _LONGEST_KEPT}
+    return with_metadata(node, labels=labels, annotations=annotations)
 
 
 NODES = Resource("v1", "Node", "nodes", _reduce_node)

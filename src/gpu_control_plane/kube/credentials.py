@@ -54,14 +54,18 @@ class Connection:
                 context.check_hostname = False
                 context.verify_mode = ssl.CERT_NONE
             if certificate:
-                # The ssl module loads keys only from files.
-                with tempfile.TemporaryDirectory() as private:
-                    path = Path(private, "client.pem")
-                    path.write_bytes(certificate)
-                    context.load_cert_chain(path, password="")
+                load_key_pair(context, certificate)
         except (OSError, ValueError) as error:
             raise BadCredentials(f"unusable certificate for {self.server}: {error}") from error
         return context
+
+
+def load_key_pair(context: ssl.SSLContext, pem: bytes) -> None:
+    """The ssl module loads keys only from files."""
+    with tempfile.TemporaryDirectory() as private:
+        path = Path(private, "pair.pem")
+        path.write_bytes(pem)
+        context.load_cert_chain(path, password="")
 
 
 def read_secret(path: Path) -> bytes:

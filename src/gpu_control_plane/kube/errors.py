@@ -2,9 +2,10 @@
 
 KubeError
   BadCredentials   the kubeconfig, a token file or an exec plugin is unusable
+    NoCluster
   Unreachable      no answer, or not the answer of an API server
   APIError         the server refused
-    NotFound, Conflict, Expired
+    NotFound, Conflict, Expired, Refused
 """
 
 from http import HTTPStatus
@@ -19,6 +20,10 @@ class KubeError(Error):
 
 class BadCredentials(KubeError):
     pass
+
+
+class NoCluster(BadCredentials):
+    """No kubeconfig was named or found, and this is not a pod."""
 
 
 class Unreachable(KubeError):
@@ -44,7 +49,14 @@ class Expired(APIError):
     """The server cannot continue from our resourceVersion: list again."""
 
 
+class Refused(APIError):
+    """Permissions, validation or an admission policy forbid it, until someone changes them."""
+
+
 _BY_CODE: dict[int, type[APIError]] = {
+    HTTPStatus.BAD_REQUEST: Refused,
+    HTTPStatus.FORBIDDEN: Refused,
+    HTTPStatus.UNPROCESSABLE_ENTITY: Refused,
     HTTPStatus.NOT_FOUND: NotFound,
     HTTPStatus.CONFLICT: Conflict,
     HTTPStatus.GONE: Expired,

@@ -13,7 +13,7 @@ import structlog
 from gpu_control_plane.kube import metrics
 from gpu_control_plane.kube.backoff import Backoff
 from gpu_control_plane.kube.client import Client
-from gpu_control_plane.kube.errors import APIError, Conflict, KubeError, NotFound
+from gpu_control_plane.kube.errors import Conflict, KubeError, NotFound, Refused
 from gpu_control_plane.kube.names import label_value
 from gpu_control_plane.kube.objects import JSON, Resource
 from gpu_control_plane.kube.writes import Event, Subject
@@ -118,7 +118,7 @@ class Recorder:
                 pass  # An earlier attempt arrived; only its answer was lost.
             except KubeError as error:
                 log.warning("cannot write an Event", reason=event.reason, error=str(error))
-                if isinstance(error, APIError) and error.code < 500 and not error.retry_after:
+                if isinstance(error, Refused | NotFound):
                     break
                 await asyncio.sleep(_BACKOFF.delay(attempt, error.retry_after))
                 continue

@@ -25,7 +25,7 @@ from gpu_control_plane.kube.credentials import (
     bearer,
     read_secret,
 )
-from gpu_control_plane.kube.errors import BadCredentials
+from gpu_control_plane.kube.errors import BadCredentials, NoCluster
 from gpu_control_plane.kube.objects import JSON, Value
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -100,7 +100,7 @@ def find_connection(kubeconfig: Path | None = None, context: str | None = None) 
         return _from_files({path: _read(path) for path in paths}, context)
     if "KUBERNETES_SERVICE_HOST" in os.environ and not context:
         return in_cluster(SERVICE_ACCOUNT)
-    raise BadCredentials(f"no kubeconfig at {listed}; pass --kubeconfig or set KUBECONFIG")
+    raise NoCluster(f"no kubeconfig at {listed}; pass --kubeconfig or set KUBECONFIG")
 
 
 def in_cluster(service_account: Path) -> Connection:

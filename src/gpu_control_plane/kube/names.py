@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Sequence
 
 MAX_LABEL = 63
 MAX_NAME = 253
@@ -28,3 +29,8 @@ def label_value(text: str) -> str:
         return value
     digest = hashlib.sha256(value.encode()).hexdigest()[:_HASH_LENGTH]
     return f"{value[: MAX_LABEL - _HASH_LENGTH - 1].rstrip('-_.')}-{digest}"
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    """Names for a message, which stays short however many there are."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -15,7 +15,7 @@ _BACKOFF = Backoff(first=0.05, longest=60)
 
 class WorkQueue:
     def __init__(self, name: str, backoff: Backoff = _BACKOFF) -> None:
-        self._name = name
+        self.name = name
         self._backoff = backoff
         self._changed: OrderedDict[str, None] = OrderedDict()
         self._background: OrderedDict[str, None] = OrderedDict()
@@ -40,7 +40,7 @@ class WorkQueue:
             self._changed[key] = self._background.pop(key)
         elif key not in self._changed and key not in self._background:
             (self._background if background else self._changed)[key] = None
-            metrics.QUEUE_ADDS.labels(self._name).inc()
+            metrics.QUEUE_ADDS.labels(self.name).inc()
             self._waiting.release()
 
     async def get(self) -> str:
@@ -62,7 +62,7 @@ class WorkQueue:
         self._failures[key] = failures + 1
         if retry_after:
             self._embargoed.add(key)
-        metrics.QUEUE_RETRIES.labels(self._name).inc()
+        metrics.QUEUE_RETRIES.labels(self.name).inc()
         # The writes that did succeed have added the key again; they must not skip the backoff.
         self._again.discard(key)
         self._release(key, self._backoff.delay(failures, retry_after))

@@ -67,6 +67,11 @@ class Delete:
 Write = Create | Update | UpdateStatus | Delete
 
 
+def version_guard(resource_version: str) -> JSON:
+    """Put this into a JSON Patch. Unlike a failed `test`, a newer object then answers 409."""
+    return {"op": "replace", "path": "/metadata/resourceVersion", "value": resource_version}
+
+
 def merge_patch(old: JSON, new: JSON) -> JSON:
     """The JSON merge patch from `old` to `new`.
 

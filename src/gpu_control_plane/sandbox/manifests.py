@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from gpu_control_plane.api.names import DEVICE_COUNT_LABEL, GROUP, PRESENT_LABEL, report_name
 from gpu_control_plane.api.nfd import NODE_FEATURES, NODE_NAME_LABEL, Attributes
-from gpu_control_plane.kube.core import NODES
+from gpu_control_plane.kube.core import NODES, PODS
 from gpu_control_plane.kube.names import label_value
 from gpu_control_plane.kube.objects import JSON
 from gpu_control_plane.sandbox.machines import Machine, SimulatedCard, simulated_uuid
@@ -32,6 +32,13 @@ def node(machine: Machine) -> JSON:
     }
     labels |= rule_labels(machine) | gfd_labels(machine)
     return NODES.manifest({"metadata": {"name": machine.name, "labels": labels}, "status": status})
+
+
+def pod(name: str, limits: dict[str, str]) -> JSON:
+    """The scheduler places it. With no kubelet, nothing ever pulls its image."""
+    container = {"name": "main", "image": "simulated", "resources": {"limits": limits}}
+    spec = {"containers": [container], "terminationGracePeriodSeconds": 0}
+    return PODS.manifest({"metadata": {"name": name}, "spec": spec})
 
 
 def rule_labels(machine: Machine) -> dict[str, str]:

@@ -15,6 +15,10 @@ def mark_managed(draft: Draft) -> Draft:
     )
 
 
+def is_managed(node: Node, policy: ManagedNodes) -> bool:
+    return _disabled(node, policy).status == "False"
+
+
 def _disabled(node: Node, policy: ManagedNodes) -> Verdict:
     key = policy.label_key
     value = node.metadata.labels.get(key)

@@ -1,0 +1,153 @@
+"""The taint that keeps ordinary pods off a GPU node, and the reasons to hold it back.
+
+A taint is ours only while the Node's annotation names it exactly. Every other taint stays as it is.
+"""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from gpu_control_plane.api.names import TAINT_ANNOTATION, Hold, NodeCondition
+from gpu_control_plane.inventory.draft import Draft
+from gpu_control_plane.inventory.snapshot import Problem
+from gpu_control_plane.inventory.steps.managed import is_managed
+from gpu_control_plane.kube.conditions import Status, Verdict
+from gpu_control_plane.kube.core import Node
+from gpu_control_plane.kube.names import some
+from gpu_control_plane.kube.objects import with_metadata
+from gpu_control_plane.kube.scheduling import NO_SCHEDULE, PREFER_NO_SCHEDULE, Taint, tolerated
+
+_CONTROL_PLANE = frozenset(
+    {"node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"}
+)
+_KARPENTER = frozenset({"karpenter.sh/nodepool", "karpenter.sh/provisioner-name"})
+
+
+class _Outcome(NamedTuple):
+    ours: Taint | None
+    verdict: Verdict
+
+
+def isolate(draft: Draft) -> Draft:
+    ours, verdict = _decide(draft)
+    node = _with_our_taint(draft.node, ours)
+    if draft.node_refusal and node != draft.node:
+        wanted = draft.settings.isolation.taint.as_taint()
+        message = f"The Node's taints cannot be changed: {draft.node_refusal}"
+        status: Status = "True" if _like(wanted, draft.node.spec.taints) else "False"
+        node, verdict = draft.node, Verdict(status, Hold.REFUSED.value, message)
+    return replace(draft, node=node).with_condition(NodeCondition.ISOLATED, verdict)
+
+
+def _decide(draft: Draft) -> _Outcome:
+    if switched_off := _switched_off(draft):
+        return _Outcome(None, Verdict("False", *switched_off))
+
+    wanted, foreign = draft.settings.isolation.taint.as_taint(), _foreign(draft.node)
+    if theirs := _like(wanted, foreign):
+        return _Outcome(None, _isolated(draft, theirs, "TaintedByOthers"))
+    if exempt := _exemption(draft, wanted):
+        return _Outcome(None, Verdict("False", *exempt))
+
+    earlier = _noted(draft.node)
+    if earlier and _like(wanted, (earlier,)):
+        # Once enforced, it is not weakened. A new value waits for the DaemonSets that need the old.
+        if set(_stranded(draft, wanted)) - set(_stranded(draft, earlier)):
+            wanted = earlier
+    elif wanted.effect == NO_SCHEDULE and (hold := _hold(draft, wanted)):
+        softer = replace(wanted, effect=PREFER_NO_SCHEDULE)
+        return _Outcome(None if _like(softer, foreign) else softer, Verdict("False", *hold))
+    return _Outcome(wanted, _isolated(draft, wanted, "Tainted"))
+
+
+def _switched_off(draft: Draft) -> Problem | None:
+    if not draft.settings.isolation.enabled:
+        return Problem("Disabled", "The setting isolation.enabled is false.")
+    if not is_managed(draft.node, draft.settings.managed_nodes):
+        return Problem("Unmanaged", "The node is not managed. See its ManagedDisabled condition.")
+    return None
+
+
+def _exemption(draft: Draft, wanted: Taint) -> Problem | None:
+    node, snapshot = draft.node, draft.snapshot
+    if _CONTROL_PLANE & {*node.metadata.labels, *(taint.key for taint in node.spec.taints)}:
+        message = f"Control-plane nodes are not tainted. To isolate one, add {wanted} yourself."
+        return Problem("ControlPlane", message)
+    if not _KARPENTER.isdisjoint(node.metadata.labels):
+        message = (
+            f"Karpenter must know a taint before it makes a node. Add {wanted} to the NodePool."
+        )
+        return Problem("AutoscalerManaged", message)
+    has_cards = draft.census.present or draft.census.missing or snapshot.shows_cards()
+    bus_is_known = snapshot.report or snapshot.pci is not None
+    if not has_cards and (bus_is_known or not _noted(node)):
+        return Problem("NoCards", "No source shows a card on this node.")
+    return None
+
+
+def _hold(draft: Draft, wanted: Taint) -> Problem | None:
+    held = f"The taint is held at {PREFER_NO_SCHEDULE}"
+    if not draft.cluster.has_ordinary_node:
+        return Problem(
+            Hold.NO_OTHER_NODES.value,
+            f"{held}, because ordinary pods would have nowhere to run. Add a node without GPUs, "
+            f"or label one {draft.settings.managed_nodes.label_key}=false.",
+        )
+    if stranded := _stranded(draft, wanted):
+        return Problem(Hold.WOULD_STRAND.value, f"{held}. {_stranding(stranded, wanted)}")
+    return None
+
+
+def _isolated(draft: Draft, taint: Taint, reason: str) -> Verdict:
+    message = f"The node has the taint {taint}."
+    if stranded := _stranded(draft, taint):
+        message += f" {_stranding(stranded, taint)}"
+    return Verdict("True", reason, message)
+
+
+def _stranded(draft: Draft, taint: Taint) -> list[str]:
+    """The node's other taints excuse no DaemonSet: many last only until a node has started."""
+    if taint.effect != NO_SCHEDULE:
+        return []
+    return sorted(
+        daemon_set.full_name
+        for daemon_set in draft.cluster.daemon_sets
+        if not tolerated(taint, daemon_set.placement.tolerations)
+        and daemon_set.full_name not in draft.settings.isolation.ignore_daemon_sets
+        and daemon_set.selects(draft.node)
+    )
+
+
+def _stranding(daemon_sets: list[str], taint: Taint) -> str:
+    return (
+        f"These DaemonSets select the node but do not tolerate {taint}: {some(daemon_sets, 10)}. "
+        f"Give each the toleration {{key: {taint.key}, operator: Exists}}, or list it in "
+        "isolation.ignoreDaemonSets."
+    )
+
+
+def _like(wanted: Taint, taints: tuple[Taint, ...]) -> Taint | None:
+    """A node holds one taint of each key and effect, whatever its value."""
+    return next((t for t in taints if (t.key, t.effect) == (wanted.key, wanted.effect)), None)
+
+
+def _noted(node: Node) -> Taint | None:
+    pair, _, effect = node.metadata.annotations.get(TAINT_ANNOTATION, "").partition(":")
+    key, _, value = pair.partition("=")
+    return Taint(key, effect, value) if key and effect else None
+
+
+def _foreign(node: Node) -> tuple[Taint, ...]:
+    noted = node.metadata.annotations.get(TAINT_ANNOTATION)
+    return tuple(taint for taint in node.spec.taints if str(taint) != noted)
+
+
+def _with_our_taint(node: Node, ours: Taint | None) -> Node:
+    annotations = {k: v for k, v in node.metadata.annotations.items() if k != TAINT_ANNOTATION}
+    taints = _foreign(node)
+    if ours:
+        annotations[TAINT_ANNOTATION] = str(ours)
+        in_place = str(ours) in map(str, node.spec.taints) and ours == _noted(node)
+        taints = node.spec.taints if in_place else (*taints, ours)
+    node = with_metadata(node, annotations=annotations)
+    return replace(node, spec=replace(node.spec, taints=taints))

@@ -1,0 +1,47 @@
+"""An HTTP server with /metrics, /healthz and /readyz."""
+
+import contextlib
+import os
+import ssl
+from collections.abc import AsyncIterator, Callable, Iterable
+
+from aiohttp import web
+from prometheus_client import generate_latest
+
+from gpu_control_plane.errors import Error
+
+_TEXT_FORMAT = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
+_DRAIN_SECONDS = 3
+
+
+def probes(
+    problems: Callable[[], Iterable[str | None]], more_metrics: Callable[[], str] = str
+) -> list[web.RouteDef]:
+    async def metrics(_: web.Request) -> web.Response:
+        return web.Response(body=generate_latest() + more_metrics().encode(), headers=_TEXT_FORMAT)
+
+    async def healthz(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def readyz(_: web.Request) -> web.Response:
+        reasons = "".join(f"not ready: {problem}\n" for problem in problems() if problem)
+        return web.Response(status=503 if reasons else 200, text=reasons or "ok\n")
+
+    return [web.get("/metrics", metrics), web.get("/healthz", healthz), web.get("/readyz", readyz)]
+
+
+@contextlib.asynccontextmanager
+async def serving(
+    app: web.Application, host: str, port: int, tls: ssl.SSLContext | None = None
+) -> AsyncIterator[None]:
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=_DRAIN_SECONDS)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host or None, port, ssl_context=tls).start()
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+            raise Error(f"cannot listen on {host}:{port}: {cause}") from error
+        yield
+    finally:
+        await runner.cleanup()
