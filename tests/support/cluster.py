@@ -212,7 +212,8 @@ class Cluster:
 
     async def writes(self):
         """Every write of the kinds that we write, as the API server counts: no-ops too."""
-        pattern = r'^apiserver_request_total\{.*resource="(?:gpu\w+|events|nodes|pods)".*verb="(\w+)".*\} (\d+)$'
+        kinds = "gpudevices|gpunodestates|events|nodes|pods"
+        pattern = rf'^apiserver_request_total.*resource="(?:{kinds})".*verb="(\w+)".* (\d+)$'
         counts = re.findall(pattern, await self.client.get_text("/metrics"), re.MULTILINE)
         return sum(int(n) for verb, n in counts if verb not in ("GET", "LIST", "WATCH"))
 

@@ -61,6 +61,17 @@ def test_inspect_goes_on_from_its_own_output():
     assert items["n"]["status"]["missingDevices"][0]["name"] == "n-gpu-0"
 
 
+def test_our_objects_without_their_nodes_are_not_taken_for_deleted():
+    ours = gpuctl("inspect", "-f", "-", "-o", "json", stdin=json.dumps(OBJECTS)).stdout
+    assert list(inspected(ours)) == ["n", "n-gpu-0", "n-gpu-1"]
+
+
+def test_a_time_without_a_zone_is_named():
+    state = {"kind": "GPUNodeState", "metadata": {"name": "n"}}
+    state["status"] = {"nodeGoneSince": "2030-01-01T00:00:00"}
+    assert "nodeGoneSince" in gpuctl("inspect", "-f", "-", stdin=json.dumps(state), status=1).stderr
+
+
 def test_an_unreadable_node_is_named_and_the_others_go_on():
     broken = {"kind": "Node", "metadata": {"name": "bad", "labels": {"a": ["b"]}}}
     result = gpuctl("inspect", "-f", "-", stdin=json.dumps([broken, NODE]), status=1)

@@ -72,3 +72,15 @@ def test_a_card_that_was_missing_returns_to_the_new_node_under_its_name():
 def test_forget_works_while_the_node_is_gone():
     world = World(HOST).settle().decide(2, cordoned=True).show(HOST.without(2)).settle()
     assert gone(world).forget("n-gpu-2").settle().state is None
+
+
+def test_a_decision_that_cannot_carry_over_is_announced():
+    world = gone(World(HOST, ("nfd",)).settle().decide(2, cordoned=True))
+    [event] = [event for event in world.events if event.reason == "GPUDecisionsDropped"]
+    assert (event.type, event.subject.name, event.message.split()[0]) == ("Warning", "n", "n-gpu-2")
+
+
+def test_a_decided_card_that_did_not_come_back_is_named():
+    world = World(HOST).settle().decide(2, cordoned=True)
+    back(gone(world)).show(HOST.without(2)).settle()
+    assert HOST.cards[2].uuid in world.condition("DevicesMissing").message

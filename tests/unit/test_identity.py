@@ -3,10 +3,11 @@
 from dataclasses import replace
 from datetime import timedelta
 
-import msgspec
 import pytest
+from msgspec.structs import replace as edit
 
 from gpu_control_plane.api.device import DeviceSpec, GPUDevice
+from gpu_control_plane.api.node_state import MissingDevice, Source
 from gpu_control_plane.kube.objects import ObjectMeta, with_metadata
 from gpu_control_plane.kube.writes import Delete, UpdateStatus
 from gpu_control_plane.sandbox.machines import A100, H100, T4, machine
@@ -86,7 +87,7 @@ def test_a_card_that_the_driver_cannot_see_keeps_its_uuid_and_facts():
     before = world.device(3).status.hardware
     after = world.show(replace(HOST, has_driver=False)).settle().device(3).status.hardware
     assert after.pci.driver is None
-    assert msgspec.structs.replace(after, pci=before.pci) == before
+    assert edit(after, pci=before.pci) == before
 
 
 def test_cards_renumbered_before_the_driver_loads_are_not_counted_twice():
@@ -211,11 +212,11 @@ def test_a_lost_state_is_rebuilt_from_the_devices_alone():
 def test_edits_to_what_is_ours_are_put_right_even_while_sources_are_silent(sources):
     world = World(HOST, sources).settle().show(HOST, ()).settle()
     before = world.device(1)
-    hardware = msgspec.structs.replace(before.status.hardware, uuid="GPU-forged", memory_mib=1)
-    status = msgspec.structs.replace(before.status, hardware=hardware, state="Faulted")
+    hardware = edit(before.status.hardware, uuid="GPU-forged", memory_mib=1)
+    status = edit(before.status, hardware=hardware, state="Faulted")
     labels = {"gpu.deckhouse.io/uuid": "GPU-forged", "gpu.deckhouse.io/node": "other"}
     edited = with_metadata(before, labels=labels, annotations={}, owner_references=())
-    world.put(msgspec.structs.replace(edited, status=status))
+    world.put(edit(edited, status=status))
     assert world.settle().device(1) == before
 
 
@@ -235,3 +236,53 @@ def test_a_device_held_by_a_finalizer_is_deleted_only_once():
     terminating = with_metadata(world.device(2), deletion_timestamp=NOW)
     world.show(HOST.without(2)).settle().put(terminating)
     assert world.plan().writes == ()
+
+
+@pytest.mark.parametrize("sources", [("agent", "nfd"), ("nfd",)])
+def test_decisions_made_under_gfd_alone_stay_with_the_model_that_it_counted(sources):
+    world = World(machine("n", A100, A100), ("gfd",)).settle()
+    world.decide(0, approved=True).decide(1, cordoned=True)
+    devices = world.show(machine("n", T4, A100, A100), sources).settle().devices.values()
+    assert [(device.status.hardware.pci.device, device.spec) for device in devices] == [
+        ("20b2", DeviceSpec(approved=True)),
+        ("20b2", DeviceSpec(cordoned=True)),
+        ("1eb8", DeviceSpec()),
+    ]
+
+
+def test_a_decision_made_under_gfd_alone_goes_to_no_card_if_its_model_is_in_doubt():
+    world = World(machine("n", A100), ("gfd",)).settle().decide(0, approved=True)
+    world.show(machine("n", T4, A100), ("nfd",)).settle()
+    assert ({device.spec for device in world.devices.values()}, world.missing) == (
+        {DeviceSpec()},
+        ["n-gpu-0"],
+    )
+
+
+def test_an_undecidable_removal_still_shows_what_the_agent_sees():
+    world = World(HOST, NFD).settle().decide(5, cordoned=True)
+    world.show(with_card(HOST, 0, fault="Xid79").without(2)).settle()
+    assert f"{HOST.cards[0].uuid}, faulted: Xid79" in world.condition("InventoryComplete").message
+
+
+def forged_entry(status, **facts):
+    first, *rest = status.known_devices
+    forged = edit(first, hardware=edit(first.hardware, **facts))
+    return edit(status, known_devices=(forged, *rest))
+
+
+@pytest.mark.parametrize("sources", [("agent", *NFD), NFD, ("nfd",)])
+@pytest.mark.parametrize(
+    "forge",
+    [
+        lambda status: forged_entry(status, uuid="GPU-forged"),
+        lambda status: forged_entry(status, memory_mib=1),
+        lambda status: edit(status, source=Source.AGENT),
+        lambda status: edit(status, missing_devices=(MissingDevice("other-gpu-0", since=NOW),)),
+    ],
+)
+def test_edits_to_the_states_memory_are_put_right(sources, forge):
+    world = World(HOST, sources).settle().decide(0, approved=True).settle()
+    before = world.fork()
+    world.state = edit(world.state, status=forge(world.state.status))
+    assert (world.settle().state, world.devices) == (before.state, before.devices)

@@ -328,3 +328,28 @@ def test_bad_input_is_named_and_costs_no_device(damage, reason, cause):
     assert cause in world.condition("InventoryComplete").message
     assert {name: device.status.hardware for name, device in world.devices.items()} == before
     assert world.show(HOST).settle().verdict("InventoryComplete") == ("True", "SourcesAgree")
+
+
+@pytest.mark.parametrize("sources", [("agent", "nfd"), ("nfd",)])
+def test_gfds_outdated_labels_do_not_describe_a_successor(sources):
+    world = World(machine("n", T4), (*sources, "gfd")).settle()
+    outdated = world.labels
+    world.show(machine("n", L40S, has_driver=False), sources).labels.update(outdated)
+    assert facts(world.settle().device(1)) == (None, None, None)
+
+
+def test_another_writers_pci_list_does_not_stand_in_for_nfds():
+    world = World(HOST, ("nfd",)).settle()
+    world.nfd, world.others = None, [World(machine("n")).nfd]
+    world.others[0]["metadata"]["name"] = "network-cards"
+    assert len(world.settle().slots) == 8
+    assert world.verdict("InventoryComplete") == ("False", "PCIDataMissing")
+
+
+def test_the_state_of_a_node_that_never_had_cards_can_be_deleted():
+    world = World(machine("n"))
+    world.labels["nvidia.com/gpu.count"] = "abc"
+    assert world.settle().taints == []
+    world.show(machine("n")).settle()
+    world.deleted, world.state = [world.state], None
+    assert world.settle().state is None

@@ -1,6 +1,5 @@
 """GPUDevice: one physical card."""
 
-from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Literal
 
@@ -9,7 +8,7 @@ import msgspec
 from gpu_control_plane.api.hardware import Hardware
 from gpu_control_plane.api.names import API_VERSION
 from gpu_control_plane.kube.conditions import Conditions
-from gpu_control_plane.kube.objects import Object, Resource, Value, decoder, doc
+from gpu_control_plane.kube.objects import Object, Resource, Time, Value, decoder, doc
 
 
 class DeviceState(StrEnum):
@@ -50,7 +49,7 @@ class Fault(Value, frozen=True):
     id: Annotated[str, doc("Names this one occurrence.")] = ""
     reason: Annotated[str, doc("The kind of fault, in CamelCase.")] = ""
     message: Annotated[str, doc("What the agent saw.")] = ""
-    since: Annotated[datetime | None, doc("When the controller first saw it.")] = None
+    since: Annotated[Time | None, doc("When the controller first saw it.")] = None
 
 
 class DeviceStatus(Value, frozen=True):

@@ -83,6 +83,7 @@ class EventReason(StrEnum):
     FAULTED = "GPUDeviceFaulted"
     RECOVERED = "GPUDeviceRecovered"
     CONDITION_CHANGED = "GPUInventoryConditionChanged"
+    DECISIONS_DROPPED = "GPUDecisionsDropped"
     TOLERATION_ADDED = "GPUTolerationAdded"
     RUNTIME_CLASS_MISSING = "GPURuntimeClassMissing"
 

@@ -1,6 +1,5 @@
 """GPUNodeState: one node's summary, and the memory that outlives its GPUDevices."""
 
-from datetime import datetime
 from enum import StrEnum
 from typing import Annotated
 
@@ -10,7 +9,7 @@ from gpu_control_plane.api.device import DeviceSpec, DeviceState
 from gpu_control_plane.api.hardware import Hardware
 from gpu_control_plane.api.names import API_VERSION
 from gpu_control_plane.kube.conditions import Conditions
-from gpu_control_plane.kube.objects import Object, Resource, Value, decoder, doc
+from gpu_control_plane.kube.objects import Object, Resource, Time, Value, decoder, doc
 
 
 class Source(StrEnum):
@@ -49,7 +48,7 @@ class KnownDevice(Value, frozen=True):
 
 
 class MissingDevice(KnownDevice, frozen=True):
-    since: Annotated[datetime | None, doc("When the card was found to be gone.")] = None
+    since: Annotated[Time | None, doc("When the card was found to be gone.")] = None
 
 
 class Decision(Value, frozen=True):
@@ -64,7 +63,7 @@ class Decision(Value, frozen=True):
         default_factory=dict
     )
     replaced_at: Annotated[
-        datetime | None, doc("When another card took its place; inventory.retention starts here.")
+        Time | None, doc("When another card took its place; inventory.retention starts here.")
     ] = None
 
 
@@ -95,7 +94,7 @@ class NodeStateStatus(Value, frozen=True):
         default="", name="nodeUID"
     )
     node_gone_since: Annotated[
-        datetime | None, doc("When the Node was found deleted; inventory.retention starts here.")
+        Time | None, doc("When the Node was found deleted; inventory.retention starts here.")
     ] = None
     conditions: Conditions = ()
 

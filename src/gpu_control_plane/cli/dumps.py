@@ -12,7 +12,7 @@ from gpu_control_plane.documents.files import display_name, read_documents
 from gpu_control_plane.documents.limits import MAX_DUMP_BYTES
 from gpu_control_plane.errors import Error
 from gpu_control_plane.inventory.sources.features import Feature
-from gpu_control_plane.inventory.view import INPUTS, node_key
+from gpu_control_plane.inventory.view import CLUSTER_WIDE, INPUTS, node_key
 from gpu_control_plane.kube.core import Node, NodeInfo, NodeStatus
 from gpu_control_plane.kube.names import some
 from gpu_control_plane.kube.objects import JSON, Object, ObjectMeta
@@ -76,17 +76,17 @@ def _name(manifest: JSON) -> str:
 
 
 def _with_nodes(objects: list[Object]) -> list[Object]:
-    """NodeFeatures alone are enough to look at: assume that their Nodes exist."""
+    """Files without any Node are still worth a look: assume that the Nodes exist."""
     nodes = {node_key(obj) for obj in objects if isinstance(obj, Node)}
     features = [obj for obj in objects if isinstance(obj, Feature)]
     for feature in features:
         if not feature.node:
             complain("warning", f"{feature.title} has no {NODE_NAME_LABEL} label, so it is ignored")
-    lacking = sorted({feature.node for feature in features} - nodes - {""})
+    lacking = sorted(set(map(node_key, objects)) - nodes - {"", CLUSTER_WIDE})
     if not lacking:
         return objects
     if nodes:
-        complain("note", f"ignored the NodeFeatures of {some(lacking)}: the files lack those Nodes")
+        complain("note", f"the files lack the Nodes {some(lacking)}, so those count as deleted")
         return objects
     complain("note", "the files hold no Nodes, so Nodes without labels are assumed")
     boots = {feature.node: feature.report.boot_id for feature in features if feature.report}

@@ -56,7 +56,7 @@ def take_census(node: str, memory: Memory, snapshot: Snapshot, now: datetime) ->
 
     return Census(
         source,
-        present=_by_slot(with_gfd(present, snapshot.gfd)),
+        present=_by_slot(with_gfd(present, snapshot.gfd, [*missing, *matching.replaces.values()])),
         missing=_by_slot(missing),
         replaced=tuple((old, found[i].name) for i, old in sorted(matching.replaces.items())),
         undecidable=_by_slot(matching.undecidable),

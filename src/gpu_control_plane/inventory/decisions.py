@@ -58,5 +58,9 @@ def to_store(
     return tuple(stored[key] for key in sorted(stored) if bare(stored[key]) != UNDECIDED)
 
 
-def next_expiry(decisions: Iterable[Decision], retention: timedelta) -> datetime | None:
-    return min((d.replaced_at + retention for d in decisions if d.replaced_at), default=None)
+def next_expiry(
+    decisions: Iterable[Decision], retention: timedelta, now: datetime
+) -> datetime | None:
+    return min(
+        (min(d.replaced_at, now) + retention for d in decisions if d.replaced_at), default=None
+    )

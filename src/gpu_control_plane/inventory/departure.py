@@ -12,11 +12,12 @@ from gpu_control_plane.api.node_state import (
 )
 from gpu_control_plane.inventory.decisions import next_expiry, to_forget, to_store
 from gpu_control_plane.inventory.draft import STATE_GENERATION
+from gpu_control_plane.inventory.events import on_leftover
 from gpu_control_plane.inventory.memory import Memory
 from gpu_control_plane.inventory.view import NodeView
 from gpu_control_plane.inventory.writes import Plan, delete_devices, record_then_delete
 from gpu_control_plane.kube.conditions import Verdict, with_verdict
-from gpu_control_plane.kube.writes import Delete
+from gpu_control_plane.kube.writes import Delete, Write
 
 _NODE_GONE = Verdict(
     "Unknown",
@@ -31,11 +32,11 @@ def plan_departure(view: NodeView, memory: Memory, retention: timedelta, now: da
     missing = [e for e in before.missing_devices if e.hardware.uuid]
     forgotten |= {e.hardware.uuid or "" for e in missing if e.name in forgotten}
     decisions = to_store((), memory.kept, forgotten, retention, now)
-    gone_since = before.node_gone_since or now
+    gone_since = min(before.node_gone_since or now, now)
     deadline = gone_since + retention
 
     if not decisions or deadline <= now:
-        writes = list(delete_devices(memory.leftovers))
+        writes = list(delete_devices(memory.leftovers, on_leftover))
         if view.state and not view.state.metadata.deletion_timestamp:
             writes.append(Delete(NODE_STATES, view.state))
         return Plan(tuple(writes))
@@ -52,8 +53,8 @@ def plan_departure(view: NodeView, memory: Memory, retention: timedelta, now: da
         conditions=conditions,
     )
     return Plan(
-        tuple(record_then_delete(_node_name(view), view.state, status, memory.leftovers)),
-        recheck_at=min(deadline, next_expiry(decisions, retention) or deadline),
+        _record_then_clear(view, status, memory),
+        recheck_at=min(deadline, next_expiry(decisions, retention, now) or deadline),
     )
 
 
@@ -61,7 +62,14 @@ def plan_clearance(view: NodeView, memory: Memory, retention: timedelta, now: da
     """The Node is back before its old devices are gone. They go first, freeing the names."""
     decisions = to_store(memory.cards, memory.kept, to_forget(view.state), retention, now)
     status = replace(memory.status, decisions=decisions)
-    return Plan(tuple(record_then_delete(_node_name(view), view.state, status, memory.leftovers)))
+    return Plan(_record_then_clear(view, status, memory))
+
+
+def _record_then_clear(
+    view: NodeView, status: NodeStateStatus, memory: Memory
+) -> tuple[Write, ...]:
+    deletes = delete_devices(memory.leftovers, on_leftover)
+    return tuple(record_then_delete(_node_name(view), view.state, status, deletes))
 
 
 def _node_name(view: NodeView) -> str:

@@ -18,7 +18,7 @@ from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.inventory.card import Card
 from gpu_control_plane.inventory.catalog import described
 from gpu_control_plane.inventory.census import Census
-from gpu_control_plane.inventory.memory import identity_annotation
+from gpu_control_plane.inventory.marks import fact_labels, identity_annotation
 from gpu_control_plane.inventory.snapshot import Snapshot
 from gpu_control_plane.inventory.view import ClusterFacts
 from gpu_control_plane.kube.conditions import Verdict, with_verdict
@@ -73,7 +73,9 @@ def draft_device(card: Card, node: Node) -> GPUDevice:
     metadata = replace(
         old,
         generation=old.generation + spec_changes,
-        labels=card.decision.labels | _labels(card, node),
+        labels=card.decision.labels
+        | fact_labels(card.hardware)
+        | {DeviceLabel.NODE.value: label_value(node.metadata.name)},
         annotations=old.annotations | {IDENTITY_ANNOTATION: identity_annotation(card.hardware)},
         owner_references=_owners(old.owner_references, node),
     )
@@ -86,21 +88,6 @@ def draft_device(card: Card, node: Node) -> GPUDevice:
         holders=card.last_status.holders if card.address else (),
     )
     return GPUDevice(metadata, card.decision.spec, status)
-
-
-def _labels(card: Card, node: Node) -> dict[str, str]:
-    hardware, capable = card.hardware, card.hardware.mig.capable
-    values = {
-        DeviceLabel.NODE: node.metadata.name,
-        DeviceLabel.PRODUCT: hardware.product,
-        DeviceLabel.UUID: hardware.uuid,
-        DeviceLabel.PCI_DEVICE: hardware.pci.device,
-        DeviceLabel.ARCHITECTURE: described(hardware).architecture,
-        DeviceLabel.MEMORY_MIB: hardware.memory_mib,
-        DeviceLabel.COMPUTE_CAPABILITY: hardware.compute_capability,
-        DeviceLabel.MIG_CAPABLE: None if capable is None else str(capable).lower(),
-    }
-    return {key.value: label_value(str(value)) for key, value in values.items() if value}
 
 
 def _owners(owners: tuple[OwnerReference, ...], node: Node) -> tuple[OwnerReference, ...]:

@@ -6,8 +6,9 @@ from typing import Literal
 from gpu_control_plane.api.device import GPUDevice
 from gpu_control_plane.api.names import HOLDS, TROUBLE, EventReason, NodeCondition
 from gpu_control_plane.api.node_state import NodeStateStatus
-from gpu_control_plane.inventory.card import Card
+from gpu_control_plane.inventory.card import UNDECIDED, Card
 from gpu_control_plane.inventory.catalog import title
+from gpu_control_plane.inventory.decisions import decision_on
 from gpu_control_plane.inventory.draft import Draft
 from gpu_control_plane.inventory.steps.health import same_occurrence
 from gpu_control_plane.kube.conditions import find
@@ -56,6 +57,16 @@ def on_state_status(draft: Draft, before: NodeStateStatus) -> Iterator[Event]:
             message = f"{type_} is {new.status} ({new.reason}): {new.message}"
             kind: Literal["Normal", "Warning"] = "Warning" if trouble else "Normal"
             yield _event(draft.node, kind, EventReason.CONDITION_CHANGED, message)
+
+
+def on_leftover(device: GPUDevice) -> Iterator[Event]:
+    if not device.status.hardware.uuid and decision_on(device) != UNDECIDED:
+        message = (
+            f"{device.metadata.name} goes with its Node. The card has no UUID to know it by, so "
+            "its spec and labels will not return."
+        )
+        subject = Subject(NODES.api_version, NODES.kind, device.status.node_name)
+        yield Event(subject, "Warning", EventReason.DECISIONS_DROPPED.value, message)
 
 
 def _named(card: Card) -> str:

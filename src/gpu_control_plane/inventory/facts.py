@@ -41,10 +41,14 @@ def refreshed(known: Hardware, seen: Hardware) -> Hardware:
     return replace(facts, pci=pci, mig=seen.mig if seen.mig.capable is False else mig)
 
 
-def with_gfd(cards: list[Card], gfd: GFD) -> list[Card]:
+def with_gfd(cards: list[Card], gfd: GFD, departed: list[Card]) -> list[Card]:
     """Give each card GFD's node-wide facts, if they are sure to hold for every one."""
     described = gfd.card
-    if described is None or not _alike(cards, gfd, described):
+    if (
+        described is None
+        or not _alike(cards, gfd, described)
+        or _outdated(cards, departed, described)
+    ):
         return cards
 
     def facts(known: Hardware) -> Hardware:
@@ -68,3 +72,10 @@ def _alike(cards: list[Card], gfd: GFD, described: Hardware) -> bool:
         and gfd.count in (None, len(cards))
         and measured <= {label_value(described.product or "")}
     )
+
+
+def _outdated(cards: list[Card], departed: list[Card], described: Hardware) -> bool:
+    """GFD's labels outlive the driver, so they may describe the cards that were here before."""
+    never_seen_by_a_driver = any(card.address and not card.hardware.uuid for card in cards)
+    others = (card.hardware.product for card in departed if card.model != cards[0].model)
+    return never_seen_by_a_driver or any(p and label_value(p) == described.product for p in others)

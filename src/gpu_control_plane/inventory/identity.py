@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from gpu_control_plane.api.hardware import Hardware
-from gpu_control_plane.inventory.card import Card
+from gpu_control_plane.inventory.card import UNDECIDED, Card
 from gpu_control_plane.inventory.decisions import merged
+from gpu_control_plane.kube.names import label_value
 
 
 @dataclass
@@ -81,6 +82,8 @@ def _could_be(card: Card, seen: Hardware) -> bool:
 def _by_position(matching: Matching, listed: tuple[Hardware, ...], model: str | None) -> None:
     cards = [card for card in matching.absent if card.model == model and not card.address]
     places = [index for index in matching.new if model in (None, listed[index].pci.device)]
+    if model is None and any(card.decision != UNDECIDED for card in cards):
+        places = _of_the_same_product(cards, {index: listed[index] for index in places})
     # If there are too few places, missing cards stay missing and deleted ones go first.
     cards.sort(key=lambda card: (bool(card.missing_since), card.device is None, card.slot))
     living = [card for card in cards if card.device and not card.missing_since]
@@ -93,3 +96,14 @@ def _by_position(matching: Matching, listed: tuple[Hardware, ...], model: str | 
     staying = sorted(cards[: len(places)], key=lambda card: card.slot)
     for index, card in zip(places, staying, strict=False):
         _pair(matching, matching.same, index, card)
+
+
+def _of_the_same_product(cards: list[Card], places: dict[int, Hardware]) -> list[int]:
+    """The places that cards known only from GFD can be sure of, among unlike cards."""
+    products = {label_value(card.hardware.product or "") for card in cards}
+    models: dict[str | None, list[int]] = {}
+    for index, seen in places.items():
+        if not seen.product or products <= {label_value(seen.product), ""}:
+            models.setdefault(seen.pci.device, []).append(index)
+    fitting = [same for same in models.values() if len(models) == 1 or len(same) == len(cards)]
+    return fitting[0] if len(fitting) == 1 else []

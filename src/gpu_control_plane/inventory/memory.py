@@ -2,15 +2,19 @@
 
 Everything is held twice, so that either object can be deleted or edited: a GPUDevice has its
 card's identity and decisions, and the GPUNodeState has a copy of both. For decisions the device
-is right, because people write them there. For facts the GPUNodeState is.
+is right, because people write them there. If the facts differ, the device's metadata decides.
 """
 
-import msgspec
 from msgspec.structs import replace
 
 from gpu_control_plane.api.device import DeviceStatus, GPUDevice
 from gpu_control_plane.api.hardware import Hardware
-from gpu_control_plane.api.names import IDENTITY_ANNOTATION, DeviceLabel, split_device_name
+from gpu_control_plane.api.names import (
+    IDENTITY_ANNOTATION,
+    DeviceLabel,
+    device_name,
+    split_device_name,
+)
 from gpu_control_plane.api.node_state import (
     Decision,
     KnownDevice,
@@ -19,8 +23,10 @@ from gpu_control_plane.api.node_state import (
     Source,
 )
 from gpu_control_plane.inventory.card import UNDECIDED, Card
+from gpu_control_plane.inventory.catalog import described
 from gpu_control_plane.inventory.decisions import bare, decision_on
 from gpu_control_plane.inventory.facts import filled
+from gpu_control_plane.inventory.marks import annotated_identity, bears_out
 from gpu_control_plane.inventory.view import NodeView
 from gpu_control_plane.kube.core import Node
 from gpu_control_plane.kube.objects import Value
@@ -39,12 +45,6 @@ class Memory(Value, frozen=True):
     """Devices that someone created ahead of their cards, by name."""
 
 
-def identity_annotation(hardware: Hardware) -> str:
-    """Creation drops the status, so who a device is must also stand in its metadata."""
-    pci = replace(hardware.pci, numa_node=None, driver=None)
-    return msgspec.json.encode(Hardware(uuid=hardware.uuid, pci=pci)).decode()
-
-
 def recall(view: NodeView) -> Memory:
     status = _last_status(view)
     entries = {entry.name: entry for entry in (*status.known_devices, *status.missing_devices)}
@@ -58,7 +58,8 @@ def recall(view: NodeView) -> Memory:
     valid = {
         name: entry
         for name, entry in entries.items()
-        if split_device_name(name)[0]
+        if view.node
+        and name == device_name(view.node.metadata.name, split_device_name(name)[1])
         and (same_node or (isinstance(entry, MissingDevice) and entry.hardware.uuid))
     }
 
@@ -88,10 +89,17 @@ def recall(view: NodeView) -> Memory:
         )
     cards.sort(key=lambda card: card.slot)
 
-    source = status.source if same_node and cards else None
-    if any(card.address for card in cards):
-        source = Source.AGENT
+    source = _source(status.source if same_node else None, cards)
     return Memory(status, tuple(cards), source, kept, tuple(leftovers), unclaimed)
+
+
+def _source(recorded: Source | None, cards: list[Card]) -> Source | None:
+    """The agent leaves addresses behind, so the cards themselves say whether it has been here."""
+    if any(card.address for card in cards):
+        return Source.AGENT
+    if recorded is Source.AGENT and not all(card.missing_since for card in cards):
+        return None
+    return recorded if cards else None
 
 
 def _last_status(view: NodeView) -> NodeStateStatus:
@@ -115,21 +123,29 @@ def _has_identity(device: GPUDevice) -> bool:
 
 
 def _hardware(entry: KnownDevice | None, device: GPUDevice | None) -> Hardware:
-    if entry and (entry.hardware.uuid or device is None):
+    if device is None or (entry and entry.hardware.uuid and _shows(device, entry.hardware)):
+        assert entry
         return entry.hardware
-    assert device
-    facts = entry.hardware if entry else _measured(device)
-    # Devices are written first, so one may have learnt who it is before its entry did.
-    try:
-        text = device.metadata.annotations.get(IDENTITY_ANNOTATION, "")
-        identity = msgspec.json.decode(text, type=Hardware)
-    except msgspec.DecodeError:
-        return facts
-    return replace(facts, uuid=identity.uuid, pci=filled(identity.pci, facts.pci))
+    facts = _measured(device, entry)
+    if entry and (bears_out(device, entry.hardware) or not bears_out(device, facts)):
+        facts = entry.hardware
+        if facts.uuid:
+            return facts
+    # Metadata is written first, so a device may have learnt who it is before any status did.
+    if identity := annotated_identity(device):
+        return replace(facts, uuid=identity.uuid, pci=filled(identity.pci, facts.pci))
+    return facts
 
 
-def _measured(device: GPUDevice) -> Hardware:
-    """Undo `catalog.described`. Only a measured product is ever made a label."""
+def _shows(device: GPUDevice, measured: Hardware) -> bool:
+    return device.status.hardware == described(measured)
+
+
+def _measured(device: GPUDevice, entry: KnownDevice | None) -> Hardware:
+    """Undo `catalog.described`. Only a measured product is ever recorded, or made a label."""
     hardware = device.status.hardware
-    product = hardware.product if DeviceLabel.PRODUCT in device.metadata.labels else None
+    measured = DeviceLabel.PRODUCT in device.metadata.labels or (
+        entry and entry.hardware.product == hardware.product
+    )
+    product = hardware.product if measured else None
     return replace(hardware, product=product, architecture=None, precision=())

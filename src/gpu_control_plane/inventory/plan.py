@@ -23,7 +23,13 @@ from gpu_control_plane.inventory.steps.readiness import judge_readiness
 from gpu_control_plane.inventory.steps.software import judge_software
 from gpu_control_plane.inventory.steps.states import assign_states
 from gpu_control_plane.inventory.view import NodeView
-from gpu_control_plane.inventory.writes import Plan, record_then_delete, write_devices, write_node
+from gpu_control_plane.inventory.writes import (
+    Plan,
+    delete_devices,
+    record_then_delete,
+    write_devices,
+    write_node,
+)
 from gpu_control_plane.kube.core import Node
 
 STEPS = (
@@ -52,7 +58,7 @@ def plan_node(view: NodeView, settings: Settings, now: datetime) -> Plan:
 
     # 2. Hear the sources. Most nodes of a cluster have no cards and stop here.
     snapshot = take_snapshot(view.node, view, now)
-    remembered = view.state or view.deleted_state or memory.cards or memory.kept
+    remembered = view.state or memory.cards or memory.kept
     tainted = TAINT_ANNOTATION in view.node.metadata.annotations
     if not (remembered or tainted or snapshot.shows_cards() or snapshot.malformed):
         return Plan()
@@ -77,9 +83,9 @@ def plan_node(view: NodeView, settings: Settings, now: datetime) -> Plan:
     writes = (
         *write_node(draft, view.node),
         *write_devices(draft, memory.status),
-        *record_then_delete(name, view.state, draft.status, doomed, announced),
+        *record_then_delete(name, view.state, draft.status, delete_devices(doomed), announced),
     )
-    deadlines = (snapshot.agent_expires, next_expiry(status.decisions, retention))
+    deadlines = (snapshot.agent_expires, next_expiry(status.decisions, retention, now))
     return Plan(writes, recheck_at=min(filter(None, deadlines), default=None))
 
 

@@ -112,8 +112,13 @@ def _pci(node: str, features: list[Feature]) -> tuple[PCI, ...] | None:
     """Two installs of NFD list the same cards, so lists are never added up.
 
     A worker's own object is preferred, then the longer list: the choice that removes nothing.
+    Any other writer's list without cards is about something else, such as network cards.
     """
-    lists = [(f.metadata.name == node, len(f.pci), f.pci) for f in features if f.pci is not None]
+    lists = [
+        (f.metadata.name == node, len(f.pci), f.pci)
+        for f in features
+        if f.pci is not None and (f.pci or f.metadata.name == node)
+    ]
     if any(f.problem and f.metadata.name == node for f in features):
         return None
     return max(lists, key=lambda entry: entry[:2])[2] if lists else None

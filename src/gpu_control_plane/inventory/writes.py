@@ -1,6 +1,6 @@
 """From what should be to the writes that get there. What is right already is not written."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -44,7 +44,7 @@ def record_then_delete(
     name: str,
     old: GPUNodeState | None,
     status: NodeStateStatus,
-    doomed: Iterable[GPUDevice | None],
+    deletes: Iterable[Write],
     announced: Iterable[Event] = (),
 ) -> Iterator[Write]:
     """Write the GPUNodeState, and only then delete the devices whose decisions it now holds."""
@@ -53,14 +53,17 @@ def record_then_delete(
         yield Create(NODE_STATES, state)
     if old is None or old.status != status:
         yield UpdateStatus(NODE_STATES, state, tuple(announced))
-    yield from delete_devices(doomed)
+    yield from deletes
     # Last, so that a request to forget survives a plan that is cut short.
     annotations = dict(state.metadata.annotations)
     if annotations.pop(FORGET_ANNOTATION, None) is not None:
         yield Update(NODE_STATES, with_metadata(state, annotations=annotations), state)
 
 
-def delete_devices(devices: Iterable[GPUDevice | None]) -> Iterator[Write]:
+def delete_devices(
+    devices: Iterable[GPUDevice | None],
+    announce: Callable[[GPUDevice], Iterable[Event]] = lambda _: (),
+) -> Iterator[Write]:
     for device in devices:
         if device and not device.metadata.deletion_timestamp:
-            yield Delete(DEVICES, device)
+            yield Delete(DEVICES, device, tuple(announce(device)))

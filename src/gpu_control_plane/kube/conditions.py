@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Literal, NamedTuple
 
-from gpu_control_plane.kube.objects import Value, doc
+from gpu_control_plane.kube.objects import Time, Value, doc
 
 Status = Literal["True", "False", "Unknown"]
 
@@ -13,7 +13,7 @@ class Condition(Value, frozen=True):
     status: Annotated[Status, doc("Unknown means that nothing has reported.")]
     reason: Annotated[str, doc("The cause, in CamelCase.")] = ""
     message: Annotated[str, doc("The cause and the remedy, for people.")] = ""
-    last_transition_time: Annotated[datetime | None, doc("When status last changed.")] = None
+    last_transition_time: Annotated[Time | None, doc("When status last changed.")] = None
     observed_generation: Annotated[int, doc("The metadata.generation that was judged.")] = 0
 
 

@@ -5,7 +5,7 @@ from datetime import datetime
 
 import msgspec
 
-from gpu_control_plane.kube.objects import Object, Resource, Value, decoder, with_metadata
+from gpu_control_plane.kube.objects import Object, Resource, Time, Value, decoder, with_metadata
 from gpu_control_plane.kube.scheduling import Taint
 
 
@@ -35,7 +35,7 @@ class PodSpec(Value, frozen=True):
 class PodCondition(Value, frozen=True):
     type: str
     status: str
-    last_transition_time: datetime | None = None
+    last_transition_time: Time | None = None
 
 
 class PodStatus(Value, frozen=True):

@@ -9,12 +9,11 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Annotated
 
 import msgspec
 
 from gpu_control_plane.kube.errors import BadCredentials
-from gpu_control_plane.kube.objects import JSON, Value
+from gpu_control_plane.kube.objects import JSON, Time, Value
 
 # Kubelet replaces a projected token minutes before it expires.
 _REREAD_TOKEN = timedelta(minutes=1)
@@ -104,7 +103,7 @@ class _ExecStatus(Value, frozen=True):
     token: str = ""
     client_certificate_data: str = ""
     client_key_data: str = ""
-    expiration_timestamp: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
+    expiration_timestamp: Time | None = None
 
 
 class _ExecCredential(Value, frozen=True):

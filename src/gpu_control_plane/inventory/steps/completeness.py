@@ -8,6 +8,7 @@ from gpu_control_plane.api.names import FORGET_ANNOTATION, NodeCondition
 from gpu_control_plane.inventory.catalog import title
 from gpu_control_plane.inventory.draft import Draft
 from gpu_control_plane.kube.conditions import Verdict
+from gpu_control_plane.kube.names import some
 
 _MIG_INVALID = (
     " GFD reports MIG-INVALID: its strategy `single` needs one profile on every card, so its "
@@ -54,12 +55,19 @@ def _labels_have_drifted(draft: Draft) -> Verdict | None:
 def _removal_is_undecidable(draft: Draft) -> Verdict | None:
     if not draft.census.undecidable:
         return None
+    seen = ""
+    if report := draft.snapshot.report:
+        cards = (
+            title(c.hardware) + (f", faulted: {c.fault.reason}" if c.fault else "")
+            for c in report.cards
+        )
+        seen = f" The agent sees: {'; '.join(cards)}."
     return Verdict(
         "False",
         "SourcesDisagree",
         f"The node has fewer cards than {', '.join(c.name for c in draft.census.undecidable)}. "
         "Nothing says which is gone, and their decisions differ. Delete the GPUDevice of the "
-        "card that is gone, or make their decisions equal.",
+        f"card that is gone, or make their decisions equal.{seen}",
     )
 
 
@@ -110,6 +118,11 @@ def judge_completeness(draft: Draft) -> Draft:
 
 def report_missing(draft: Draft) -> Draft:
     verdict = Verdict("False", "NoneMissing", "No card is known to be missing.")
+    awaited = {decision.uuid for decision in draft.status.decisions if not decision.replaced_at}
+    awaited -= {card.hardware.uuid for card in draft.census.present}
+    if uuids := sorted(filter(None, awaited)):
+        unseen = f" Decisions wait for {some(uuids)}, not seen since the Node registered again."
+        verdict = verdict._replace(message=verdict.message + unseen)
     if missing := draft.census.missing:
         cards = "; ".join(f"{card.name} ({title(card.hardware)})" for card in missing)
         verdict = Verdict(
