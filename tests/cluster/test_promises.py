@@ -7,14 +7,15 @@ from gpu_control_plane.api.node_state import NODE_STATES
 from gpu_control_plane.kube.core import NODES
 from gpu_control_plane.sandbox import manifests
 from gpu_control_plane.sandbox.machines import L40S, RTX_4090, machine, mixed_fleet
-from tests.support.cluster import until
+from tests.support.admission import BOTH, pod_with
+from tests.support.cluster import gained, until
 from tests.support.world import eight_h100, swapped, with_card
 
 HOST = eight_h100()
 
 
 async def test_promise_1_missing_data_is_not_missing_hardware(cluster):
-    controller = await cluster.with_inventory(HOST)
+    controller = await cluster.with_inventory(HOST, machine("cpu"))
     devices, status = await cluster.devices("n"), await cluster.status("n")
 
     await cluster.client.delete(NODE_FEATURES, "n", manifests.NFD_NAMESPACE)
@@ -25,6 +26,7 @@ async def test_promise_1_missing_data_is_not_missing_hardware(cluster):
     await controller.plan_again(3)
 
     assert await cluster.devices("n") == devices, "not even a resourceVersion moves"
+    assert await cluster.taints("n") == ["nvidia.com/gpu=present:NoSchedule"]
     after = await cluster.status("n")
     assert (after.driver, after.devices, after.missing_devices) == (
         status.driver,
@@ -124,7 +126,7 @@ async def test_promise_4_a_settled_cluster_sees_no_writes(cluster):
     assert await cluster.writes() == before + 1, "only the heartbeat"
 
 
-async def test_promise_5_we_change_only_what_we_own(cluster):
+async def test_promise_5_other_peoples_labels_and_conditions_survive(cluster):
     await cluster.with_inventory(HOST)
     theirs = {"labels": {"gpu.deckhouse.io/rack": "7"}, "annotations": {"example.com/note": "x"}}
     for resource, name in ((DEVICES, "n-gpu-0"), (NODE_STATES, "n")):
@@ -144,3 +146,47 @@ async def test_promise_5_we_change_only_what_we_own(cluster):
         assert obj.metadata.labels["gpu.deckhouse.io/rack"] == "7"
         assert obj.metadata.annotations["example.com/note"] == "x"
         assert "Billed" in [condition.type for condition in obj.status.conditions]
+
+
+async def test_promise_5_a_taint_added_between_our_read_and_our_write_survives(cluster, proxy):
+    interruptions = ["example.com/first=1:NoSchedule", "example.com/second:NoExecute"]
+
+    async def interrupt(request):
+        if request.method == "PATCH" and request.path.endswith("/nodes/n") and interruptions:
+            cluster.kubectl("taint", "node", "n", interruptions.pop())
+
+    theirs, proxy.before = set(interruptions), interrupt
+    controller = await cluster.with_inventory(HOST, machine("cpu"), kubeconfig=proxy.kubeconfig())
+    assert set(await cluster.taints("n")) == {*theirs, "nvidia.com/gpu=present:NoSchedule"}
+
+    await controller.stop()
+    await cluster.controller(settings={"isolation": {"enabled": False}})
+    await cluster.until_condition("n", "Isolated", "Disabled")
+    assert set(await cluster.taints("n")) == theirs
+    assert (
+        (await cluster.client.get(NODES, "n"))
+        .metadata.annotations.keys()
+        .isdisjoint({"gpu.deckhouse.io/taint"})
+    )
+
+
+async def test_promise_6_ordinary_pods_start_without_us_and_no_gpu_pod_stays_stuck(cluster):
+    controller = await cluster.with_inventory(HOST, machine("cpu"))
+    for service in (await cluster.webhook(), controller):
+        await service.stop()
+
+    own = {
+        "key": "example.com/x",
+        "operator": "Exists",
+        "effect": "NoExecute",
+        "tolerationSeconds": 5,
+    }
+    await cluster.run(pod_with("gpu", {"nvidia.com/gpu": "1"}, tolerations=[own]))
+    await cluster.run(pod_with("web"))
+    assert await cluster.until_placed("web") == "cpu"
+    assert "untolerated taint" in await cluster.until_unschedulable("gpu")
+
+    await cluster.controller()
+    assert await cluster.until_placed("gpu") == "n"
+    assert gained(await cluster.pod("gpu")) == [own, *BOTH]
+    await until(lambda: cluster.events("gpu", "GPUTolerationAdded"))

@@ -29,6 +29,7 @@ from gpu_control_plane.sandbox import manifests
 from gpu_control_plane.sandbox.fleet import Fleet
 from gpu_control_plane.sandbox.manifests import NFD_NAMESPACE
 from gpu_control_plane.sandbox.processes import LOOPBACK, free_port
+from tests.support.admission import CLAIMS, TEMPLATES
 from tests.support.commands import GPUCTL, environment
 
 PATIENCE = 90
@@ -203,6 +204,34 @@ class Cluster:
         await until(current, reason)
         return find((await self.status(node)).conditions, type_)
 
+    async def taints(self, node):
+        return [str(taint) for taint in (await self.client.get(NODES, node)).spec.taints]
+
+    async def run(self, manifest, namespace="default"):
+        return await self.client.create(PODS.untyped(), manifest, namespace)
+
+    async def pod(self, name):
+        return await self.client.get(PODS.untyped(), name, "default")
+
+    async def until_placed(self, name):
+        """Return the node that the real scheduler chose."""
+
+        async def node():
+            return (await self.pod(name))["spec"].get("nodeName")
+
+        return await until(node)
+
+    async def until_unschedulable(self, name):
+        """Return the real scheduler's reason."""
+
+        async def message():
+            conditions = (await self.pod(name))["status"].get("conditions", ())
+            return next(
+                (c["message"] for c in conditions if c.get("reason") == "Unschedulable"), None
+            )
+
+        return await until(message)
+
     async def decide(self, name, labels=None, **spec):
         await self.client.patch(DEVICES, name, {"metadata": {"labels": labels or {}}, "spec": spec})
 
@@ -243,6 +272,8 @@ class Cluster:
             (DAEMON_SETS, "default"),
             (PODS, NAMESPACE),
             (PODS, "default"),
+            (CLAIMS, "default"),
+            (TEMPLATES, "default"),
             (CONFIGURATIONS, ""),
             (SECRETS, NAMESPACE),
             (LEASES, NAMESPACE),
@@ -254,4 +285,6 @@ class Cluster:
 
     def kubectl(self, *args):
         argv = [self.plane.binaries / "kubectl", "--kubeconfig", self.plane.kubeconfig, *args]
-        return subprocess.check_output(argv, env={"HOME": str(self.folder)}, text=True)
+        return subprocess.check_output(
+            argv, env={"HOME": str(self.folder)}, stderr=subprocess.STDOUT, text=True
+        )

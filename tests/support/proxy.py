@@ -1,4 +1,4 @@
-"""A proxy on loopback in front of the real API server. It adds faults and invents no answers."""
+"""A proxy on loopback in front of the real API server. Tests add faults through it."""
 
 import asyncio
 import contextlib
@@ -17,6 +17,8 @@ class Proxy:
         self.requests = []
         self.refuse = lambda request: None
         """Returns a response to send instead of forwarding the request."""
+        self.before = lambda request: asyncio.sleep(0)
+        """Is awaited before a request is forwarded."""
         self._upstream = upstream
         self._open = set()
         self._silenced = set()
@@ -63,6 +65,7 @@ class Proxy:
         self.requests.append(request)
         if (refusal := self.refuse(request)) is not None:
             return refusal
+        await self.before(request)
         transport = request.transport
         self._open.add(transport)
         try:

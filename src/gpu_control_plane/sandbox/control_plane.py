@@ -35,7 +35,7 @@ class ControlPlane:
         self._start_etcd()
         await self.start_api_server()
 
-    async def start_api_server(self) -> None:
+    async def start_api_server(self, *flags: str) -> None:
         self._start(
             "kube-apiserver",
             f"--bind-address={LOOPBACK}",
@@ -56,6 +56,7 @@ class ControlPlane:
             "--endpoint-reconciler-type=none",  # An endpoint may not be on loopback.
             # Simulated nodes have no kubelet. Nothing may mark them as not ready for that.
             "--disable-admission-plugins=TaintNodesByCondition",
+            *flags,
         )
         async with self.client() as client:
             await self.processes.wait_for("the API server", lambda: _is_ready(client))
