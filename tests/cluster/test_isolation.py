@@ -9,6 +9,7 @@ from gpu_control_plane.kube.daemon_sets import DAEMON_SETS
 from gpu_control_plane.sandbox.machines import T4, machine
 from tests.support.admission import BOTH, CLAIMS, TEMPLATES, claim_spec, claiming, pod_with
 from tests.support.cluster import gained, until
+from tests.support.commands import gpuctl
 from tests.support.world import daemon_set
 
 GPU, CPU = machine("gpu", T4, T4), machine("cpu")
@@ -112,8 +113,10 @@ async def test_the_repair_watches_only_unscheduled_pods_and_warns_of_the_runtime
     await cluster.run(pod_with("too-big", {"cpu": "1000"}))
     await cluster.run(pod_with("missed", ONE_GPU))
     assert await cluster.until_placed("missed") == "gpu"
-    [event] = await until(lambda: cluster.events("missed", "GPURuntimeClassMissing"))
-    assert event["type"] == "Warning"
+    await cluster.run(pod_with("tolerant", ONE_GPU, tolerations=BOTH))
+    for name in ("missed", "tolerant"):
+        [event] = await until(lambda name=name: cluster.events(name, "GPURuntimeClassMissing"))
+        assert event["type"] == "Warning"
     assert gained(await cluster.pod("too-big")) == []
 
     everywhere = [request for request in proxy.requests if request.path == "/api/v1/pods"]
@@ -144,3 +147,20 @@ async def test_a_claim_that_comes_after_its_pod_is_noticed(cluster):
         return [gained(await cluster.pod(name)) for name in ("network", "direct", "templated")]
 
     await until(gains, [[], BOTH, BOTH])
+
+
+async def test_squatters_are_the_ordinary_pods_on_gpu_nodes(cluster):
+    await cluster.client.create(DAEMON_SETS, daemon_set("csi"), "default")
+    await cluster.with_inventory(GPU, CPU)
+    claim = {"metadata": {"name": "card"}, "spec": claim_spec("gpu.nvidia.com")}
+    await cluster.client.create(CLAIMS, claim, "default")
+    claims = [{"name": "c", "resourceClaimName": "card"}]
+    for manifest in (
+        pod_with("early", nodeName="gpu"),
+        pod_with("elsewhere", nodeName="cpu"),
+        pod_with("train", ONE_GPU, nodeName="gpu"),
+        pod_with("claims", nodeName="gpu", resourceClaims=claims),
+    ):
+        await cluster.run(manifest)
+    output = gpuctl("squatters", "--kubeconfig", cluster.plane.kubeconfig).stdout
+    assert [line.split() for line in output.splitlines()[1:]] == [["gpu", "default", "early", "no"]]

@@ -134,6 +134,8 @@ def test_an_unreachable_cluster_is_one_line(tmp_path, command):
         ["controller", "--namespace", "A/b"],
         ["inspect", "-f", "-", "--config", "-"],
         ["demo", "--nodes", "0"],
+        ["config", "webhook", "--url", "https://"],
+        ["webhook", "--cert-lifetime", "1s"],
     ],
 )
 def test_wrong_usage_exits_2(args):

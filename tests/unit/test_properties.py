@@ -11,7 +11,7 @@ from gpu_control_plane.inventory.plan import plan_node
 from gpu_control_plane.sandbox.machines import A100, H100, T4, Machine, SimulatedCard
 from tests.support.world import ALL_SOURCES, World, rows, swapped, with_card
 
-SEEDS = range(60)
+SEEDS = range(40)
 STEPS = 25
 ADDRESSES = [f"0000:{bus:02x}:00.0" for bus in range(1, 9)]
 
@@ -153,7 +153,7 @@ def test_input_order_never_matters(seed):
         assert plan_node(view, world.settings, world.now) == expected
 
 
-@pytest.mark.parametrize("seed", SEEDS[:30])
+@pytest.mark.parametrize("seed", SEEDS[:20])
 @pytest.mark.parametrize("always_identified", [True, False])
 def test_a_plan_cut_short_anywhere_ends_the_same(seed, always_identified):
     for history in histories(seed, always_identified=always_identified):

@@ -86,6 +86,7 @@ def test_a_module_config_that_a_cluster_would_refuse_is_read_as_meant(body):
         ("isolation: {taint: {effect: NoExecute}}", "allowed: NoSchedule, PreferNoSchedule"),
         ("isolation: {taint: {value: true}}", "isolation.taint.value: true is not allowed"),
         ("isolation: {ignoreDaemonSets: [a/b, c]}", "isolation.ignoreDaemonSets[1]: "),
+        ("isolation: {taint: {key: node.kubernetes.io/x}}", "isolation.taint.key: Kubernetes"),
         ("managedNodes: {labelKey: a b}", "managedNodes.labelKey: "),
         ("deviceApproval: {mode: Selector}", "deviceApproval.selector: is required"),
         ("deviceApproval: {selector: {a: b}}", "deviceApproval.selector.a: unknown field"),

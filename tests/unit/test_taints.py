@@ -141,6 +141,9 @@ def term(key, operator, *values, kind="matchExpressions"):
         (affinity(term("metadata.name", "In", "n", kind="matchFields")), True),
         (affinity(term("metadata.name", "In", "m", kind="matchFields")), False),
         (affinity({}), False),
+        ({"nodeSelector": {"feature.node.kubernetes.io/pci-10de.present": "true"}}, True),
+        ({"nodeSelector": {"feature.node.kubernetes.io/pci-0302_10de.present": "true"}}, True),
+        ({"nodeSelector": {"feature.node.kubernetes.io/pci-1002.present": "true"}}, False),
     ],
 )
 def test_a_daemon_set_that_would_be_stranded_holds_the_taint(placement, strands):
@@ -171,6 +174,14 @@ def test_a_new_taint_strands_no_daemon_set_that_tolerates_only_the_old(taint, ex
     world.daemon_sets = [daemon_set("csi", tolerations=[{"key": KEY, "value": "present"}])]
     world.settle().settings = isolation(taint=taint)
     assert taints(world) == [expected]
+    assert "default/csi" in world.condition("Isolated").message
+
+
+def test_our_own_taint_does_not_make_a_control_plane_node():
+    key = "node-role.kubernetes.io/control-plane"
+    assert taints(World(HOST, settings=isolation(taint=TaintSettings(key)))) == [
+        f"{key}=present:NoSchedule"
+    ]
 
 
 def test_a_refusal_leaves_the_node_alone_and_is_quoted():
@@ -205,7 +216,7 @@ def test_other_peoples_taints_survive_any_history(seed):
     assert (len(world.settle().taints), world.annotations) == (len(theirs), {})
 
 
-NFD_WORKER = daemon_set("nfd-worker") | {"status": {"numberReady": 1}}
+NFD_WORKER = daemon_set("nfd-worker")
 
 
 @pytest.mark.parametrize(

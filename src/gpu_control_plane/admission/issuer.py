@@ -71,7 +71,8 @@ class Issuer:
                 f"there is no {CONFIGURATIONS.kind} {MODULE}; see `gpuctl config webhook`"
             )
             return
-        is_trusted = self._current.authority in self._trusted
+        bundles = (self._trusted, *map(_bundle, clients))
+        is_trusted = all(self._current.authority in bundle for bundle in bundles)
         self.problem = None if is_trusted else "the API server does not trust the certificate yet"
         self._trusted = await self._publish(configuration, stored.authority, now)
 
@@ -95,8 +96,7 @@ class Issuer:
 
     async def _publish(self, configuration: JSON, authority: bytes, now: datetime) -> bytes:
         """Return the bundle that all of the configuration's webhooks now have."""
-        hooks = configuration["webhooks"]
-        old = [base64.b64decode(hook["clientConfig"].get("caBundle", "")) for hook in hooks]
+        old = [_bundle(hook["clientConfig"]) for hook in configuration["webhooks"]]
         bundle = bundle_with(authority, old[0], now)
         patch = [
             {"op": "add", "path": f"/webhooks/{index}/clientConfig/caBundle", "value": bundle}
@@ -113,6 +113,10 @@ class Issuer:
             return await self._client.get(resource, name, namespace)
         except NotFound:
             return {}
+
+
+def _bundle(client_config: JSON) -> bytes:
+    return base64.b64decode(client_config.get("caBundle", ""))
 
 
 def _host(client_config: JSON) -> str:

@@ -53,6 +53,7 @@ class Demands(Value, frozen=True):
     resource_claims: tuple[PodClaim, ...] | None = None
     tolerations: tuple[Toleration, ...] | None = None
     runtime_class_name: str | None = None
+    node_name: str | None = None
 
     def claims(self, generated: dict[str, str] | None = None) -> list[ClaimReference]:
         references = []
@@ -65,13 +66,13 @@ class Demands(Value, frozen=True):
         return references
 
 
-class _WaitingStatus(Value, frozen=True):
+class _Status(Value, frozen=True):
     resource_claim_statuses: tuple[PodClaim, ...] = ()
 
 
-class WaitingPod(Object, frozen=True):
+class StoredPod(Object, frozen=True):
     spec: Demands
-    status: _WaitingStatus = _WaitingStatus()
+    status: _Status = _Status()
 
     def claims(self) -> list[ClaimReference]:
         """A claim that was made from a template outlives it."""
@@ -79,9 +80,9 @@ class WaitingPod(Object, frozen=True):
         return self.spec.claims({s.name: s.resource_claim_name or "" for s in statuses})
 
 
-_decode = decoder(WaitingPod)
+_decode = decoder(StoredPod)
 
-WAITING_PODS = Resource(
+STORED_PODS = Resource(
     "v1", "Pod", "pods", lambda data: with_metadata(_decode(data), labels={}, annotations={})
 )
 

@@ -62,6 +62,7 @@ class Hold(StrEnum):
 
     NO_OTHER_NODES = "NoOtherNodes"
     WOULD_STRAND = "WouldStrandDaemonSet"
+    OLD_VALUE = "OldValueKept"
     REFUSED = "TaintRefused"
 
 

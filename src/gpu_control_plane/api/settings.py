@@ -109,6 +109,12 @@ class TaintSettings(Section, frozen=True):
         "NoSchedule"
     )
 
+    def __post_init__(self) -> None:
+        if self.key.startswith("node.kubernetes.io/"):
+            raise BadField(
+                "key", "Kubernetes adds and removes the taints under node.kubernetes.io/"
+            )
+
     def as_taint(self) -> Taint:
         return Taint(self.key, self.effect, self.value)
 

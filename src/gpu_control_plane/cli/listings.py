@@ -28,7 +28,10 @@ def nodes(output: Format, kubeconfig: Path | None, context: str | None) -> None:
 
 
 def print_list(manifests: Iterable[JSON], output: Format) -> None:
-    document = {"apiVersion": "v1", "kind": "List", "items": list(manifests)}
+    items = list(manifests)
+    for item in items:
+        item["metadata"].pop("managedFields", None)
+    document = {"apiVersion": "v1", "kind": "List", "items": items}
     if output is Format.JSON:
         typer.echo(json.dumps(document, indent=2))
     else:
@@ -54,8 +57,6 @@ def _show(
 ) -> None:
     if output in (Format.JSON, Format.YAML):
         manifests = _fetch(resource.untyped(), kubeconfig, context)
-        for manifest in manifests:
-            manifest["metadata"].pop("managedFields", None)
         print_list(manifests, output)
     elif objects := _fetch(resource, kubeconfig, context):
         typer.echo(as_table(objects, wide=output is Format.WIDE))

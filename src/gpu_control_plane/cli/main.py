@@ -1,6 +1,7 @@
 """The commands and their flags. Each imports its work only when it runs, so --help is instant."""
 
 import contextlib
+import re
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -70,6 +71,20 @@ def nodes(
     from gpu_control_plane.cli import listings
 
     listings.nodes(output, kubeconfig, context)
+
+
+@app.command()
+def squatters(
+    output: Output = Format.TABLE,
+    config: Config = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """List ordinary pods that sit on GPU nodes."""
+    from gpu_control_plane.cli import settings
+    from gpu_control_plane.cli.squatters import show
+
+    show(settings.load(config).isolation, output, kubeconfig, context)
 
 
 @app.command()
@@ -172,8 +187,8 @@ def webhook_configuration(
     ] = None,
 ) -> None:
     """Print the MutatingWebhookConfiguration that goes with the settings."""
-    if url is not None and not url.startswith("https://"):
-        raise typer.BadParameter("the API server calls only https:// URLs", param_hint="--url")
+    if url is not None and not re.fullmatch(r"https://[^/?#@\s]+(/[^?#\s]*)?", url):
+        raise typer.BadParameter("expected https://HOST:PORT, with no query", param_hint="--url")
 
     from gpu_control_plane.cli import settings
 

@@ -4,13 +4,13 @@ Only unscheduled pods are watched. The API server drops each from the watch when
 """
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import NoReturn
 
 from gpu_control_plane.admission.claims import Claims
 from gpu_control_plane.admission.mutation import add_tolerations, missing_tolerations
-from gpu_control_plane.admission.pods import WAITING_PODS, WaitingPod, asks_for_gpu
+from gpu_control_plane.admission.pods import STORED_PODS, StoredPod, asks_for_gpu
 from gpu_control_plane.api.names import EventReason
 from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.controller import metrics
@@ -19,10 +19,11 @@ from gpu_control_plane.kube.core import Node
 from gpu_control_plane.kube.errors import NotFound
 from gpu_control_plane.kube.events import Recorder
 from gpu_control_plane.kube.informer import Informer
+from gpu_control_plane.kube.objects import JSON
 from gpu_control_plane.kube.queue import WorkQueue
 from gpu_control_plane.kube.store import Store
 from gpu_control_plane.kube.workers import work_through
-from gpu_control_plane.kube.writes import Event, Subject, version_guard
+from gpu_control_plane.kube.writes import Event, EventType, Subject, version_guard
 
 _UNSCHEDULED = Query(fields="spec.nodeName=,status.phase=Pending")
 _WORKERS = 4
@@ -30,7 +31,7 @@ _WORKERS = 4
 _CLAIM_POLL_SECONDS = (2, 30)
 
 
-def _key(pod: WaitingPod) -> str:
+def _key(pod: StoredPod) -> str:
     return f"{pod.metadata.namespace}/{pod.metadata.name}"
 
 
@@ -50,14 +51,14 @@ class Repairer:
         self._check_lease = check_lease
         self._claims = Claims(client, settings.isolation.device_classes)
         self._queue = WorkQueue("pods")
-        self._pods: Store[WaitingPod] = Store(_key, self._changed)
+        self._pods: Store[StoredPod] = Store(_key, self._changed)
         self._leading = False
-        self.informer = Informer(client, WAITING_PODS, self._pods, _UNSCHEDULED)
+        self.informer = Informer(client, STORED_PODS, self._pods, _UNSCHEDULED)
 
     async def run(self) -> NoReturn:
         self._leading = True
         for pod in self._pods:
-            self._changed(None, pod)
+            self._enqueue(pod)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(work_through(self._queue, self._reconcile, _WORKERS))
             while True:
@@ -68,21 +69,33 @@ class Repairer:
                     if asks_for_gpu(pod.spec, self._settings.isolation):
                         self._queue.add(_key(pod), background=True)
 
-    def _changed(self, _: WaitingPod | None, pod: WaitingPod | None) -> None:
+    def _changed(self, old: StoredPod | None, pod: StoredPod | None) -> None:
         if not self._leading or pod is None:
             return
+        self._enqueue(pod)
+        # One that brings its own toleration needs no repair, and may be bound before its turn.
+        if (
+            old is None
+            and asks_for_gpu(pod.spec, self._settings.isolation)
+            and not self._missing(pod)
+        ):
+            self._warn_of_runtime_class(pod)
+
+    def _enqueue(self, pod: StoredPod) -> None:
         if pod.spec.resource_claims or asks_for_gpu(pod.spec, self._settings.isolation):
             self._queue.add(_key(pod))
+
+    def _missing(self, pod: StoredPod) -> list[JSON]:
+        return missing_tolerations(pod.spec, self._settings.isolation, self._other_values)
 
     async def _reconcile(self, key: str) -> float | None:
         pod = next(iter(self._pods.group(key)), None)
         if pod is None or pod.metadata.deletion_timestamp:
             return None
-        isolation = self._settings.isolation
-        missing = missing_tolerations(pod.spec, isolation, self._other_values)
+        missing = self._missing(pod)
         if not missing:
             return None
-        if not asks_for_gpu(pod.spec, isolation):
+        if not asks_for_gpu(pod.spec, self._settings.isolation):
             found = await self._claims.look_up(pod.metadata.namespace, pod.claims())
             if not found.gpu:
                 return _poll_delay(pod) if found.absent else None
@@ -91,15 +104,15 @@ class Repairer:
         patch = [version_guard(metadata.resource_version), *add_tolerations(pod.spec, missing)]
         self._check_lease()
         try:
-            answer = await self._client.patch(
-                WAITING_PODS, metadata.name, patch, metadata.namespace
-            )
+            answer = await self._client.patch(STORED_PODS, metadata.name, patch, metadata.namespace)
         except NotFound:
             return None
         self._pods.wrote(answer)
         metrics.PODS_REPAIRED.inc()
-        for event in self._events(pod):
-            self._recorder.record(event)
+        taint = self._settings.isolation.taint.key
+        message = f"This GPU pod was created without a toleration of {taint}. It has one now."
+        self._announce(pod, "Normal", EventReason.TOLERATION_ADDED, message)
+        self._warn_of_runtime_class(pod)
         return None
 
     def _other_values(self) -> set[str]:
@@ -108,20 +121,20 @@ class Repairer:
             taint.value for node in self._nodes for taint in node.spec.taints if taint.key == key
         }
 
-    def _events(self, pod: WaitingPod) -> Iterator[Event]:
-        subject = Subject("v1", "Pod", pod.metadata.name, pod.metadata.namespace, pod.metadata.uid)
-        key = self._settings.isolation.taint.key
-        message = f"This GPU pod was created without a toleration of {key}. It has one now."
-        yield Event(subject, "Normal", EventReason.TOLERATION_ADDED.value, message)
+    def _warn_of_runtime_class(self, pod: StoredPod) -> None:
         if (runtime_class := self._settings.runtime_class_name) and not pod.spec.runtime_class_name:
             message = (
                 f"The pod lacks the RuntimeClass {runtime_class}, which cannot be added now. "
                 "If it does not see its GPU, delete it and create it again."
             )
-            yield Event(subject, "Warning", EventReason.RUNTIME_CLASS_MISSING.value, message)
+            self._announce(pod, "Warning", EventReason.RUNTIME_CLASS_MISSING, message)
+
+    def _announce(self, pod: StoredPod, kind: EventType, reason: EventReason, message: str) -> None:
+        subject = Subject("v1", "Pod", pod.metadata.name, pod.metadata.namespace, pod.metadata.uid)
+        self._recorder.record(Event(subject, kind, reason.value, message))
 
 
-def _poll_delay(pod: WaitingPod) -> float:
+def _poll_delay(pod: StoredPod) -> float:
     now = datetime.now(UTC)
     age = (now - (pod.metadata.creation_timestamp or now)).total_seconds()
     shortest, longest = _CLAIM_POLL_SECONDS

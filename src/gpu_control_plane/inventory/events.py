@@ -1,7 +1,6 @@
 """The Events of a plan. They are about the Node, because they must outlive the device."""
 
 from collections.abc import Iterator
-from typing import Literal
 
 from gpu_control_plane.api.device import GPUDevice
 from gpu_control_plane.api.names import HOLDS, TROUBLE, EventReason, NodeCondition
@@ -13,7 +12,7 @@ from gpu_control_plane.inventory.draft import Draft
 from gpu_control_plane.inventory.steps.health import same_occurrence
 from gpu_control_plane.kube.conditions import find
 from gpu_control_plane.kube.core import NODES, Node
-from gpu_control_plane.kube.writes import Event, Subject
+from gpu_control_plane.kube.writes import Event, EventType, Subject
 
 
 def on_create(node: Node, card: Card, before: NodeStateStatus) -> Iterator[Event]:
@@ -55,7 +54,7 @@ def on_state_status(draft: Draft, before: NodeStateStatus) -> Iterator[Event]:
         # A new node announces only what is wrong with it.
         if (old.status, old.reason) != (new.status, new.reason) if old else trouble:
             message = f"{type_} is {new.status} ({new.reason}): {new.message}"
-            kind: Literal["Normal", "Warning"] = "Warning" if trouble else "Normal"
+            kind: EventType = "Warning" if trouble else "Normal"
             yield _event(draft.node, kind, EventReason.CONDITION_CHANGED, message)
 
 
@@ -73,8 +72,6 @@ def _named(card: Card) -> str:
     return f"{card.name} ({title(card.hardware)})"
 
 
-def _event(
-    node: Node, kind: Literal["Normal", "Warning"], reason: EventReason, message: str
-) -> Event:
+def _event(node: Node, kind: EventType, reason: EventReason, message: str) -> Event:
     subject = Subject(NODES.api_version, NODES.kind, node.metadata.name, uid=node.metadata.uid)
     return Event(subject, kind, reason.value, message)

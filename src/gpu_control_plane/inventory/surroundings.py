@@ -41,8 +41,9 @@ def _is_open(node: Node) -> bool:
 
 
 def _awaits_nfd(node: Node, daemon_sets: tuple[DaemonSet, ...]) -> bool:
-    return any(
-        daemon_set.running and _NFD_WORKER.search(daemon_set.metadata.name)
+    # A virtual node has no container runtime, so no worker will ever report from it.
+    return bool(node.status.node_info.container_runtime_version) and any(
+        daemon_set.selects(node.metadata.name, node.metadata.labels)
         for daemon_set in daemon_sets
-        if daemon_set.selects(node)
+        if _NFD_WORKER.search(daemon_set.metadata.name)
     )

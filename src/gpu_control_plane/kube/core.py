@@ -11,6 +11,7 @@ from gpu_control_plane.kube.scheduling import Taint
 
 class NodeInfo(Value, frozen=True):
     boot_id: str = msgspec.field(default="", name="bootID")
+    container_runtime_version: str = ""
 
 
 class NodeStatus(Value, frozen=True):

@@ -34,7 +34,9 @@ def probes(
 async def serving(
     app: web.Application, host: str, port: int, tls: ssl.SSLContext | None = None
 ) -> AsyncIterator[None]:
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=_DRAIN_SECONDS)
+    runner = web.AppRunner(
+        app, access_log=None, auto_decompress=False, shutdown_timeout=_DRAIN_SECONDS
+    )
     await runner.setup()
     try:
         try:

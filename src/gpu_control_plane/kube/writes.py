@@ -9,6 +9,8 @@ from typing import Any, Literal
 
 from gpu_control_plane.kube.objects import JSON, Object, Resource, Value
 
+EventType = Literal["Normal", "Warning"]
+
 
 class Subject(Value, frozen=True):
     """The object that an Event is about."""
@@ -22,7 +24,7 @@ class Subject(Value, frozen=True):
 
 class Event(Value, frozen=True):
     subject: Subject
-    type: Literal["Normal", "Warning"]
+    type: EventType
     reason: str
     message: str
 

@@ -27,7 +27,7 @@ def node(machine: Machine) -> JSON:
     status = {
         "capacity": resources,
         "allocatable": resources,
-        "nodeInfo": {"bootID": machine.boot_id, "kubeletVersion": "simulated"},
+        "nodeInfo": {"bootID": machine.boot_id, "containerRuntimeVersion": "simulated"},
         "conditions": [{"type": "Ready", "status": "True", "reason": "Simulated"}],
     }
     labels |= rule_labels(machine) | gfd_labels(machine)

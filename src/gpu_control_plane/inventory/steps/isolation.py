@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gpu_control_plane.api.names import TAINT_ANNOTATION, Hold, NodeCondition
+from gpu_control_plane.api.names import PRESENT_LABEL, TAINT_ANNOTATION, Hold, NodeCondition
 from gpu_control_plane.inventory.draft import Draft
 from gpu_control_plane.inventory.snapshot import Problem
+from gpu_control_plane.inventory.sources.fields import NVIDIA
 from gpu_control_plane.inventory.steps.managed import is_managed
 from gpu_control_plane.kube.conditions import Status, Verdict
 from gpu_control_plane.kube.core import Node
@@ -52,8 +53,9 @@ def _decide(draft: Draft) -> _Outcome:
     earlier = _noted(draft.node)
     if earlier and _like(wanted, (earlier,)):
         # Once enforced, it is not weakened. A new value waits for the DaemonSets that need the old.
-        if set(_stranded(draft, wanted)) - set(_stranded(draft, earlier)):
-            wanted = earlier
+        if blockers := sorted(set(_stranded(draft, wanted)) - set(_stranded(draft, earlier))):
+            message = f"The node keeps the taint {earlier}. {_stranding(blockers, wanted)}"
+            return _Outcome(earlier, Verdict("True", Hold.OLD_VALUE.value, message))
     elif wanted.effect == NO_SCHEDULE and (hold := _hold(draft, wanted)):
         softer = replace(wanted, effect=PREFER_NO_SCHEDULE)
         return _Outcome(None if _like(softer, foreign) else softer, Verdict("False", *hold))
@@ -70,7 +72,7 @@ def _switched_off(draft: Draft) -> Problem | None:
 
 def _exemption(draft: Draft, wanted: Taint) -> Problem | None:
     node, snapshot = draft.node, draft.snapshot
-    if _CONTROL_PLANE & {*node.metadata.labels, *(taint.key for taint in node.spec.taints)}:
+    if _CONTROL_PLANE & {*node.metadata.labels, *(taint.key for taint in _foreign(node))}:
         message = f"Control-plane nodes are not tainted. To isolate one, add {wanted} yourself."
         return Problem("ControlPlane", message)
     if not _KARPENTER.isdisjoint(node.metadata.labels):
@@ -91,7 +93,8 @@ def _hold(draft: Draft, wanted: Taint) -> Problem | None:
         return Problem(
             Hold.NO_OTHER_NODES.value,
             f"{held}, because ordinary pods would have nowhere to run. Add a node without GPUs, "
-            f"or label one {draft.settings.managed_nodes.label_key}=false.",
+            f"or label one {draft.settings.managed_nodes.label_key}=false. "
+            "Where NFD's worker runs, a node counts once NFD has reported on it.",
         )
     if stranded := _stranded(draft, wanted):
         return Problem(Hold.WOULD_STRAND.value, f"{held}. {_stranding(stranded, wanted)}")
@@ -109,13 +112,23 @@ def _stranded(draft: Draft, taint: Taint) -> list[str]:
     """The node's other taints excuse no DaemonSet: many last only until a node has started."""
     if taint.effect != NO_SCHEDULE:
         return []
+    name, labels = draft.node.metadata.name, draft.node.metadata.labels
+    coming = _coming_labels(draft) | labels
     return sorted(
         daemon_set.full_name
         for daemon_set in draft.cluster.daemon_sets
         if not tolerated(taint, daemon_set.placement.tolerations)
         and daemon_set.full_name not in draft.settings.isolation.ignore_daemon_sets
-        and daemon_set.selects(draft.node)
+        and (daemon_set.selects(name, labels) or daemon_set.selects(name, coming))
     )
+
+
+def _coming_labels(draft: Draft) -> dict[str, str]:
+    """The labels that say "has an NVIDIA card". We can learn of the card before they are set."""
+    classes = {card.hardware.pci.class_ for card in draft.census.present} - {None}
+    ids = (NVIDIA, *(f"{class_}_{NVIDIA}" for class_ in classes))
+    nfd = (f"feature.node.kubernetes.io/pci-{id_}.present" for id_ in ids)
+    return dict.fromkeys((PRESENT_LABEL, "nvidia.com/gpu.present", *nfd), "true")
 
 
 def _stranding(daemon_sets: list[str], taint: Taint) -> str:
