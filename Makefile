@@ -3,14 +3,14 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: help demo sandbox test lint format generate constraints clean
+.PHONY: help demo sandbox test test-gpu lint format generate constraints clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-12s %s\n", $$1, $$2}' Makefile
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[sandbox,dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[agent,sandbox,dev]'
 	touch $@
 
 demo: $(READY) ## Tour the inventory on a local control plane with simulated GPUs
@@ -19,8 +19,11 @@ demo: $(READY) ## Tour the inventory on a local control plane with simulated GPU
 sandbox: $(READY) ## Keep that cluster running until Ctrl-C
 	@$(BIN)/gpuctl sandbox
 
-test: $(READY) ## Run every test; ARGS goes to pytest
+test: $(READY) ## Run every test that needs no GPU; ARGS goes to pytest
 	$(BIN)/pytest $(ARGS)
+
+test-gpu: $(READY) ## Compare the agent with nvidia-smi on a real card, changing nothing
+	$(BIN)/pytest tests/gpu
 
 lint: $(READY) ## Check format, style, types and import layers
 	$(BIN)/ruff format --check
@@ -38,7 +41,7 @@ generate: $(READY) ## Write module/crds/ from the types in api/
 constraints: ## Pin the newest version of every dependency
 	rm -rf $(VENV)
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable '.[sandbox,dev]'
+	$(BIN)/pip install --quiet --editable '.[agent,sandbox,dev]'
 	$(BIN)/pip freeze --exclude-editable > constraints.txt
 
 clean: ## Remove the virtual environment and caches

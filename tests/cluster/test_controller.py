@@ -21,7 +21,7 @@ from gpu_control_plane.sandbox.control_plane import NAMESPACES
 from gpu_control_plane.sandbox.crds import install_crds, node_feature_crd, our_crds
 from gpu_control_plane.sandbox.machines import T4, machine, mixed_fleet
 from tests.support.cluster import until
-from tests.support.commands import error_of
+from tests.support.commands import error_of, gpuctl
 from tests.support.world import agent_pod, eight_h100, rows, with_card
 
 HOST = eight_h100()
@@ -96,7 +96,9 @@ async def test_forget_is_an_annotation_that_the_controller_removes(cluster):
     await cluster.with_inventory(HOST)
     await cluster.fleet.change(HOST.without(2))
     condition = await cluster.until_condition("n", "DevicesMissing", "CardsMissing")
-    cluster.kubectl(*condition.message.partition("kubectl ")[2].split())
+    gpuctl(
+        *condition.message.partition("gpuctl ")[2].split(), "--kubeconfig", cluster.plane.kubeconfig
+    )
     await cluster.until_condition("n", "DevicesMissing", "NoneMissing")
 
     async def annotations():

@@ -6,13 +6,17 @@ from pathlib import Path
 import yaml
 
 from gpu_control_plane.api.names import NAMESPACE
+from gpu_control_plane.api.nfd import NODE_FEATURES
 from gpu_control_plane.kube.core import NODES
+from gpu_control_plane.sandbox import manifests
 from tests.support.admission import BOTH, CLAIMS, claim_spec, claiming
 from tests.support.cluster import gained, until
-from tests.support.world import eight_h100
+from tests.support.world import eight_h100, rows
 
 MANUAL = Path(__file__).parents[2] / "docs/commands.md"
-ROW = re.compile(r"^\| `(controller|webhook)` \| ([a-z, ]+) \| `(.+)` \| (\w+) \|$", re.MULTILINE)
+ROW = re.compile(
+    r"^\| `(controller|webhook|agent)` \| ([a-z, ]+) \| `(.+)` \| (\w+) \|$", re.MULTILINE
+)
 
 
 def kubeconfig_for(cluster, command):
@@ -50,3 +54,20 @@ async def test_the_controller_and_the_webhook_need_no_more(cluster):
     await until(lambda: controller.metrics("gpu_inventory"), {})
     await controller.stop()
     assert "forbidden" not in controller.log() + webhook.log()
+
+
+async def test_the_agent_needs_no_more(cluster, node):
+    host = eight_h100()
+    await cluster.client.create(NODES, manifests.node(host))
+    agent = await cluster.agent(
+        node.build(host), kubeconfig=kubeconfig_for(cluster, "agent")
+    ).ready()
+    node.unplug(host.cards[0].address)
+
+    async def cards():
+        return len(
+            rows(await cluster.client.get(NODE_FEATURES, "gpu-agent-n", NAMESPACE), "gpu.device")
+        )
+
+    await until(cards, 7)
+    await until(lambda: agent.log().count('"watching"'), 3)

@@ -147,6 +147,23 @@ class Cluster:
     async def controller(self, *flags, **options):
         return await self.start("controller", *flags, **options).ready()
 
+    def agent(self, node, **options):
+        self._services.append(
+            service := Service(
+                [
+                    "agent",
+                    "--node=n",
+                    f"--host-root={node.root}",
+                    "--interval=200ms",
+                    "--deadline=3s",
+                    "--kubeconfig",
+                    self.file(options["kubeconfig"]) if options else self.plane.kubeconfig,
+                ],
+                self.folder,
+            )
+        )
+        return service
+
     async def webhook(self, *flags, settings=None, **options):
         """Start one, and have the API server call it."""
         service = self.start("webhook", *flags, settings=settings, **options)

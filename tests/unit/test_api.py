@@ -8,6 +8,7 @@ import gpu_control_plane
 from gpu_control_plane.api import crds
 from gpu_control_plane.api.names import device_name, report_name
 from gpu_control_plane.kube.names import DNS_SUBDOMAIN, LABEL_VALUE, label_value
+from gpu_control_plane.kube.selectors import parse_selector
 from gpu_control_plane.kube.writes import merge_patch
 from gpu_control_plane.sandbox.crds import module_folder, our_crds
 
@@ -59,3 +60,24 @@ def test_a_merge_patch_empties_a_map_key_by_key():
     old = {"labels": {"a": "1"}, "spec": {"x": 1, "same": [1]}}
     new = {"spec": {"x": 2, "same": [1]}, "added": {"k": "v"}}
     assert merge_patch(old, new) == {"labels": {"a": None}, "spec": {"x": 2}, "added": {"k": "v"}}
+
+
+@pytest.mark.parametrize(
+    ("text", "matches"),
+    [
+        ("a=1", True),
+        ("a==1, b", True),
+        ("a!=1", False),
+        ("c!=1,!c", True),
+        ("a in (2, 1),b notin (x)", False),
+        ("main", False),
+    ],
+)
+def test_selectors_as_kubectl_takes_them(text, matches):
+    assert parse_selector(text).matches({"a": "1", "b": "x"}) == matches
+
+
+@pytest.mark.parametrize("text", ["a=1,", "a in 1", "=1", "a b"])
+def test_a_bad_selector_is_refused(text):
+    with pytest.raises(ValueError, match="is not key"):
+        parse_selector(text)

@@ -232,6 +232,15 @@ def test_an_invalid_mig_layout_is_reported():
     assert "MIG-INVALID" in world.condition("InventoryComplete").message
 
 
+def test_an_id_that_the_agent_could_not_read_replaces_no_card():
+    world = World(machine("n", H100)).settle()
+    before = world.device(0)
+    for key in ("device", "class", "uuid"):
+        del rows(world.report, "gpu.device")[0][key]
+    assert world.settle().device(0).status.hardware == before.status.hardware
+    assert world.verdict("InventoryComplete") == ("True", "SourcesAgree")
+
+
 def test_unknown_memory_and_numa_node_are_absent():
     world = World(machine("n", H100), ("agent", "nfd"))
     rows(world.report, "gpu.device")[0] |= {"memoryMiB": "0", "numaNode": "-1"}

@@ -1,10 +1,14 @@
 """The facts about one card. Each is measured or absent."""
 
+import re
 from typing import Annotated
 
 import msgspec
 
 from gpu_control_plane.kube.objects import Value, doc
+
+NVIDIA = "10de"
+CARD_CLASSES = ("0300", "0302")
 
 
 class PCI(Value, frozen=True):
@@ -45,3 +49,7 @@ class Hardware(Value, frozen=True):
     precision: Annotated[tuple[str, ...], doc("The number formats that it computes in.")] = ()
     pci: Annotated[PCI, doc("Where and what the card is on the PCI bus.")] = PCI()
     mig: Annotated[MIG, doc("Multi-Instance GPU support and use.")] = MIG()
+
+
+def sorted_profiles(profiles: set[str]) -> tuple[str, ...]:
+    return tuple(sorted(profiles, key=lambda p: ([int(n) for n in re.findall("[0-9]+", p)], p)))

@@ -24,6 +24,10 @@ TAINT_ANNOTATION = f"{GROUP}/taint"
 PRESENT_LABEL = f"{GROUP}/present"
 DEVICE_COUNT_LABEL = f"{GROUP}/device-count"
 
+# What an administrator puts on a Node.
+PAUSED_LABEL = f"{GROUP}/paused"
+ALLOCATOR_LABEL = f"{GROUP}/allocator"
+
 COMPONENT_LABEL = "app.kubernetes.io/component"
 AGENT_COMPONENT = "agent"
 

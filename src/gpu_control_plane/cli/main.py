@@ -1,6 +1,7 @@
 """The commands and their flags. Each imports its work only when it runs, so --help is instant."""
 
 import contextlib
+import json
 import re
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Annotated
 import typer
 
 from gpu_control_plane.api.names import NAMESPACE
+from gpu_control_plane.cli import decision_commands
 from gpu_control_plane.cli.options import (
     Config,
     Context,
@@ -18,6 +20,7 @@ from gpu_control_plane.cli.options import (
     Output,
     duration,
     host_and_port,
+    object_name,
 )
 from gpu_control_plane.cli.terminal import complain
 from gpu_control_plane.errors import Error
@@ -31,6 +34,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 config_app = typer.Typer(help="Work with settings files.", no_args_is_help=True)
+app.add_typer(decision_commands.app)
 app.add_typer(config_app, name="config")
 
 Nodes = Annotated[int, typer.Option(min=1, max=5000, help="How many nodes to simulate.")]
@@ -178,6 +182,50 @@ def webhook(
             runtime.run(run_webhook(None, options))
 
 
+@app.command()
+def agent(
+    node: Annotated[str, typer.Option(metavar="NAME", callback=object_name, help="This Node.")],
+    host_root: Annotated[Path, typer.Option(metavar="DIR", help="Where the node's / is.")] = Path(
+        "/"
+    ),
+    once: Annotated[
+        bool, typer.Option("--once", help="Print the report as JSON. Needs no cluster.")
+    ] = False,
+    state_dir: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Default: the node's /var/lib/gpu-control-plane."),
+    ] = None,
+    interval: Annotated[str, typer.Option(metavar="DURATION", help="Between looks.")] = "5s",
+    deadline: Annotated[str, typer.Option(metavar="DURATION", help="For one NVML call.")] = "10s",
+    metrics_address: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Serves /metrics, /healthz and /readyz.")
+    ] = None,
+    namespace: Namespace = NAMESPACE,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Report the identity, health and holders of this node's cards."""
+    probes = host_and_port(metrics_address, "--metrics-address") if metrics_address else None
+    seconds = (
+        duration(interval, "--interval", shortest="100ms").total_seconds(),
+        duration(deadline, "--deadline", shortest="1s").total_seconds(),
+    )
+    _require_extra("agent", "pynvml", "grpc")
+
+    from gpu_control_plane.agent.host import Host
+    from gpu_control_plane.agent.observer import Pace
+    from gpu_control_plane.agent.run import Agent, Options, look_once
+    from gpu_control_plane.cli import runtime
+
+    options = Options(node, namespace, Host(host_root), state_dir, Pace(*seconds), probes)
+    runtime.start_logging(verbose=False)
+    if once:
+        typer.echo(json.dumps(runtime.run(look_once(options)), indent=2))
+        return
+    with contextlib.suppress(runtime.Stopped):
+        runtime.with_client(kubeconfig, context, lambda client: Agent(client, options).run())
+
+
 @config_app.command("webhook")
 def webhook_configuration(
     config: Config = None,
@@ -210,7 +258,7 @@ def check(
 @app.command()
 def sandbox(nodes: Nodes = 7, config: Config = None) -> None:
     """Run a local cluster with simulated GPUs until Ctrl-C."""
-    _require_sandbox()
+    _require_extra("sandbox", "rattler")
     from gpu_control_plane.cli import runtime, settings
     from gpu_control_plane.cli.sandbox import stay_up
 
@@ -221,22 +269,20 @@ def sandbox(nodes: Nodes = 7, config: Config = None) -> None:
 @app.command()
 def demo(nodes: Nodes = 7) -> None:
     """Take a short tour on a local cluster with simulated GPUs."""
-    _require_sandbox()
+    _require_extra("sandbox", "rattler")
     from gpu_control_plane.cli import runtime
     from gpu_control_plane.cli.demo import tour
 
     runtime.run(tour(nodes))
 
 
-def _require_sandbox() -> None:
+def _require_extra(extra: str, *modules: str) -> None:
     from importlib.util import find_spec
 
     if sys.platform != "linux":
-        raise Error("the sandbox needs Linux, the only system that kube-apiserver is built for")
-    if not find_spec("rattler"):
-        raise Error(
-            "the sandbox needs the [sandbox] extra; in a checkout: pip install '.[sandbox]'"
-        )
+        raise Error(f"the {extra} needs Linux")
+    if not all(map(find_spec, modules)):
+        raise Error(f"the {extra} needs its extra; in a checkout: pip install '.[{extra}]'")
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from gpu_control_plane.api.durations import parse_duration
-from gpu_control_plane.kube.names import DNS_LABEL, MAX_LABEL
+from gpu_control_plane.kube.names import DNS_LABEL, DNS_SUBDOMAIN, MAX_LABEL, MAX_NAME
 
 _ADDRESS = re.compile(r"(?:\[(.+)\]|([^:]*)):([0-9]{1,5})")
 
@@ -24,6 +24,12 @@ class Format(StrEnum):
 def _namespace(name: str) -> str:
     if len(name) > MAX_LABEL or not re.fullmatch(DNS_LABEL, name):
         raise typer.BadParameter(f"{name!r} is not the name of a namespace")
+    return name
+
+
+def object_name(name: str) -> str:
+    if len(name) > MAX_NAME or not re.fullmatch(DNS_SUBDOMAIN, name):
+        raise typer.BadParameter(f"{name!r} is not the name of a Kubernetes object")
     return name
 
 

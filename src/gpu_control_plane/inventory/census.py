@@ -75,7 +75,7 @@ def _seen_again(
     for index, card in matching.same.items():
         seen = listed[index]
         # Facts taken from GFD alone assumed that all cards are alike.
-        known = card.hardware if card.model or alike else Hardware()
+        known = card.hardware if card.model or card.address or alike else Hardware()
         decision = card.decision
         if seen.uuid and not card.hardware.uuid:
             decision = merged(decision, memory.kept.get(seen.uuid, UNDECIDED))

@@ -34,7 +34,7 @@ def refreshed(known: Hardware, seen: Hardware) -> Hardware:
     # The agent reads these whenever they exist, so its silence means that they do not.
     pci = replace(facts.pci, driver=seen.pci.driver)
     if seen.pci.address != known.pci.address:
-        pci = seen.pci
+        pci = replace(pci, numa_node=seen.pci.numa_node)
     mig = (
         facts.mig if seen.mig.capable is None else replace(facts.mig, instances=seen.mig.instances)
     )

@@ -76,7 +76,8 @@ def _by_address(matching: Matching, listed: tuple[Hardware, ...]) -> None:
 
 
 def _could_be(card: Card, seen: Hardware) -> bool:
-    return card.model == seen.pci.device and not (card.hardware.uuid and seen.uuid)
+    same_model = None in (card.model, seen.pci.device) or card.model == seen.pci.device
+    return same_model and not (card.hardware.uuid and seen.uuid)
 
 
 def _by_position(matching: Matching, listed: tuple[Hardware, ...], model: str | None) -> None:

@@ -33,6 +33,7 @@ class Informer(Generic[ObjectT]):
         store: Store[ObjectT],
         query: Query = EVERYTHING,
         silence: float = _SILENCE_SECONDS,
+        backoff: Backoff = _BACKOFF,
     ) -> None:
         self.resource = resource
         self.store = store
@@ -43,6 +44,7 @@ class Informer(Generic[ObjectT]):
         self._client = client
         self._query = query
         self._silence = silence
+        self._backoff = backoff
 
     async def run(self) -> NoReturn:
         must_list, failures = True, 0
@@ -61,7 +63,7 @@ class Informer(Generic[ObjectT]):
                 must_list = must_list or isinstance(error, NotFound)
                 retry_after = error.retry_after
                 self._report(f"{self.resource.full_name}: {error}")
-            await asyncio.sleep(_BACKOFF.delay(failures, retry_after))
+            await asyncio.sleep(self._backoff.delay(failures, retry_after))
             failures += 1
 
     async def _list(self) -> None:

@@ -1,5 +1,6 @@
 """Kubernetes' LabelSelector."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Literal
 
@@ -15,11 +16,17 @@ LabelValue = Annotated[
     str,
     msgspec.Meta(pattern=LABEL_VALUE, title="a label value: up to 63 letters, digits, -, _ or ."),
 ]
+Operator = Literal["In", "NotIn", "Exists", "DoesNotExist"]
+
+_TERM = re.compile(
+    r"!\s*(?P<absent>[-\w./]+)|(?P<key>[-\w./]+)(\s*(?P<operator>==?|!=|\b(not)?in(?=\s*\())"
+    r"\s*(?P<values>[-\w.]*|\([-\w., ]*\)))?"
+)
 
 
 class Requirement(Value, frozen=True):
     key: Annotated[LabelKey, doc("The label to test.")]
-    operator: Annotated[Literal["In", "NotIn", "Exists", "DoesNotExist"], doc("How to test it.")]
+    operator: Annotated[Operator, doc("How to test it.")]
     values: Annotated[tuple[LabelValue, ...], doc("The values for In and NotIn.")] = ()
 
     def __post_init__(self) -> None:
@@ -44,3 +51,21 @@ class LabelSelector(Value, frozen=True):
         return self.match_labels.items() <= labels.items() and all(
             requirement.matches(labels) for requirement in self.match_expressions
         )
+
+
+def parse_selector(text: str) -> LabelSelector:
+    """Read a selector as kubectl's -l takes it."""
+    requirements = []
+    for term in re.split(r",(?![^(]*\))", text):
+        if not (match := _TERM.fullmatch(term.strip())):
+            raise ValueError(
+                f"{term.strip()!r} is not key, !key, key=value, key!=value or key in (a,b)"
+            )
+        operator: Operator
+        if match["operator"]:
+            operator = "NotIn" if match["operator"] in ("!=", "notin") else "In"
+            values = tuple(value.strip() for value in match["values"].strip("()").split(","))
+        else:
+            operator, values = "DoesNotExist" if match["absent"] else "Exists", ()
+        requirements.append(Requirement(match["absent"] or match["key"], operator, values))
+    return LabelSelector(match_expressions=tuple(requirements))

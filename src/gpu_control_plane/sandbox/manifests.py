@@ -1,10 +1,16 @@
 """What kubelet, NFD, GFD and the agent would publish about a simulated machine."""
 
 from collections import Counter
-from collections.abc import Iterable
 
-from gpu_control_plane.api.names import DEVICE_COUNT_LABEL, GROUP, PRESENT_LABEL, report_name
+from msgspec.structs import replace
+
+from gpu_control_plane.agent import report as agent
+from gpu_control_plane.agent.report import CardReport, NodeReport
+from gpu_control_plane.api.device import Fault
+from gpu_control_plane.api.hardware import MIG, NVIDIA, PCI, Hardware, MIGInstance
+from gpu_control_plane.api.names import DEVICE_COUNT_LABEL, GROUP, PRESENT_LABEL
 from gpu_control_plane.api.nfd import NODE_FEATURES, NODE_NAME_LABEL, Attributes
+from gpu_control_plane.api.node_state import Driver
 from gpu_control_plane.kube.core import NODES, PODS
 from gpu_control_plane.kube.names import label_value
 from gpu_control_plane.kube.objects import JSON
@@ -72,29 +78,23 @@ def gfd_labels(machine: Machine) -> dict[str, str]:
 
 
 def worker_feature(machine: Machine) -> JSON:
-    devices = _instances([_BMC, *map(_ids, machine.cards)])
-    return _feature(machine, NFD_NAMESPACE, machine.name, {"instances": {"pci.device": devices}})
+    labels = {NODE_NAME_LABEL: label_value(machine.name), SIMULATED_LABEL: "true"}
+    metadata = {"name": machine.name, "namespace": NFD_NAMESPACE, "labels": labels}
+    instances = {"pci.device": agent.instance_set([_BMC, *map(_ids, machine.cards)])}
+    return NODE_FEATURES.manifest(
+        {"metadata": metadata, "spec": {"features": {"instances": instances}}}
+    )
 
 
 def report(machine: Machine, namespace: str) -> JSON:
-    checks = {"driver": "DriverNotLoaded", "toolkit": "ready"}
+    """The agent's own code writes it."""
+    cards = tuple(_reported(card, machine.has_driver) for card in machine.cards)
+    found = NodeReport(machine.boot_id, cards, driver="DriverNotLoaded", toolkit="ready")
     if machine.has_driver:
-        checks |= {"driver": "ready", "cuda": "ready"}
-        checks |= {"driverVersion": _DRIVER, "cudaVersion": _CUDA}
-    mig = (
-        {"parent": card.uuid, "uuid": simulated_uuid("MIG", f"{card.uuid}/{i}"), "profile": profile}
-        for card in machine.cards
-        for i, profile in enumerate(card.mig_instances if machine.has_driver else ())
-    )
-    features = {
-        "attributes": {"gpu.node": {"elements": {"bootID": machine.boot_id, **checks}}},
-        "instances": {
-            "gpu.device": _instances(_reported(c, machine.has_driver) for c in machine.cards),
-            "gpu.mig": _instances(mig),
-            "gpu.holder": _instances([]),
-        },
-    }
-    return _feature(machine, namespace, report_name(machine.name), features)
+        found = replace(found, driver="ready", cuda="ready", versions=Driver(_DRIVER, _CUDA))
+    manifest = agent.manifest(found, machine.name, namespace)
+    manifest["metadata"]["labels"][SIMULATED_LABEL] = "true"
+    return manifest
 
 
 def _plugin_resources(machine: Machine) -> dict[str, str]:
@@ -110,30 +110,22 @@ def _ids(card: SimulatedCard) -> Attributes:
     return {"vendor": "10de", "device": card.model.device, "class": card.model.pci_class}
 
 
-def _reported(card: SimulatedCard, has_driver: bool) -> Attributes:
+def _reported(card: SimulatedCard, has_driver: bool) -> CardReport:
     model = card.model
-    attributes = {"address": card.address, "numaNode": "0", **_ids(card)}
-    if has_driver:
-        mig_mode = "enabled" if card.mig_instances else "disabled"
-        attributes |= {
-            "boundDriver": "nvidia",
-            "uuid": card.uuid,
-            "product": model.product,
-            "memoryMiB": str(model.memory_mib),
-            "computeCapability": model.compute_capability,
-            "migMode": mig_mode if model.mig_profiles else "unsupported",
-            "migProfiles": ",".join(model.mig_profiles),
-        }
-    if card.fault:
-        attributes |= {"fault": card.fault, "faultID": "simulated", "faultMessage": "Simulated"}
-    return {key: value for key, value in attributes.items() if value}
-
-
-def _instances(rows: Iterable[Attributes]) -> JSON:
-    return {"elements": [{"attributes": dict(row)} for row in rows]}
-
-
-def _feature(machine: Machine, namespace: str, name: str, features: JSON) -> JSON:
-    labels = {NODE_NAME_LABEL: label_value(machine.name), SIMULATED_LABEL: "true"}
-    metadata = {"name": name, "namespace": namespace, "labels": labels}
-    return NODE_FEATURES.manifest({"metadata": metadata, "spec": {"features": features}})
+    pci = PCI(card.address, NVIDIA, model.device, model.pci_class, numa_node=0)
+    fault = Fault("simulated", card.fault, "Simulated") if card.fault else None
+    if not has_driver:
+        return CardReport(Hardware(pci=pci), fault)
+    instances = tuple(
+        MIGInstance(profile, simulated_uuid("MIG", f"{card.uuid}/{i}"))
+        for i, profile in enumerate(card.mig_instances)
+    )
+    hardware = Hardware(
+        uuid=card.uuid,
+        product=model.product,
+        memory_mib=model.memory_mib,
+        compute_capability=model.compute_capability,
+        pci=replace(pci, driver="nvidia"),
+        mig=MIG(bool(model.mig_profiles), bool(instances), model.mig_profiles, instances),
+    )
+    return CardReport(hardware, fault)

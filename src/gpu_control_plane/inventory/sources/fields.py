@@ -3,10 +3,8 @@
 import re
 from collections.abc import Mapping
 
-from gpu_control_plane.api.hardware import PCI
+from gpu_control_plane.api.hardware import CARD_CLASSES, NVIDIA, PCI
 
-NVIDIA = "10de"
-CARD_CLASSES = ("0300", "0302")
 # More than any machine holds, so that a wild count cannot flood the cluster with objects.
 MAX_CARDS = 256
 
@@ -42,22 +40,23 @@ class Fields:
         value = self.matching(key, _NUMBER, "a whole number")
         return None if value in (None, "-1") else int(value or 0)
 
-    def card(self) -> PCI | None:
-        """The ids of a PCI function, if it is a card and not a bridge, a sound chip or a BMC."""
-        if self._id("vendor", _ID) != NVIDIA:
-            return None
-        class_ = self._id("class", _CLASS)
-        if class_ not in CARD_CLASSES:
-            return None
-        return PCI(vendor=NVIDIA, device=self._id("device", _ID), class_=class_)
+    def card(self, *, vouched: bool = False) -> PCI | None:
+        """The ids of a PCI function, if it is a card and not a bridge, a sound chip or a BMC.
 
-    def _id(self, key: str, pattern: re.Pattern[str]) -> str | None:
-        value = self.matching(key, pattern, "four hexadecimal digits", required=True)
+        The agent vouches for what it lists, so it may leave out an id that it could not read.
+        """
+        if self._id("vendor", _ID, required=True) != NVIDIA:
+            return None
+        class_ = self._id("class", _CLASS, required=not vouched)
+        if class_ not in CARD_CLASSES and not (vouched and class_ is None):
+            return None
+        return PCI(
+            vendor=NVIDIA, device=self._id("device", _ID, required=not vouched), class_=class_
+        )
+
+    def _id(self, key: str, pattern: re.Pattern[str], *, required: bool) -> str | None:
+        value = self.matching(key, pattern, "four hexadecimal digits", required=required)
         return value and value.lower().removeprefix("0x")[:4]
-
-
-def sorted_profiles(profiles: set[str]) -> tuple[str, ...]:
-    return tuple(sorted(profiles, key=lambda p: ([int(n) for n in re.findall("[0-9]+", p)], p)))
 
 
 def summary(problems: list[str]) -> str:

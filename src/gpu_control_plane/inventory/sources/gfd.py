@@ -7,15 +7,9 @@ driver. Most of this file decides when not to believe them.
 import re
 from collections.abc import Mapping
 
-from gpu_control_plane.api.hardware import MIG, Hardware
+from gpu_control_plane.api.hardware import CARD_CLASSES, MIG, NVIDIA, Hardware, sorted_profiles
 from gpu_control_plane.api.node_state import Driver
-from gpu_control_plane.inventory.sources.fields import (
-    CARD_CLASSES,
-    MAX_CARDS,
-    NVIDIA,
-    Fields,
-    sorted_profiles,
-)
+from gpu_control_plane.inventory.sources.fields import MAX_CARDS, Fields
 from gpu_control_plane.kube.objects import Value
 
 PREFIX = "nvidia.com/"

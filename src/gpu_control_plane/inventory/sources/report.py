@@ -8,10 +8,10 @@ import re
 from collections import Counter
 
 from gpu_control_plane.api.device import Fault, Holder
-from gpu_control_plane.api.hardware import MIG, PCI, Hardware, MIGInstance
+from gpu_control_plane.api.hardware import MIG, PCI, Hardware, MIGInstance, sorted_profiles
 from gpu_control_plane.api.nfd import Attributes, Features, rows
 from gpu_control_plane.api.node_state import Driver
-from gpu_control_plane.inventory.sources.fields import MAX_CARDS, Fields, sorted_profiles
+from gpu_control_plane.inventory.sources.fields import MAX_CARDS, Fields
 from gpu_control_plane.kube.objects import Value
 
 READY = "ready"
@@ -75,7 +75,7 @@ def _identities(features: Features, fatal: list[str]) -> list[tuple[Attributes, 
     found = []
     for index, row in enumerate(rows(features.instances.gpu_device)):
         fields = Fields(row, f"gpu.device[{index}].", fatal)
-        if ids := fields.card():
+        if ids := fields.card(vouched=True):
             address = fields.matching("address", _ADDRESS, "a PCI address", required=True)
             pci = PCI(address and _as_in_sysfs(address), ids.vendor, ids.device, ids.class_)
             found.append((row, pci, fields.matching("uuid", _UUID, "a UUID such as GPU-5f0a...")))

@@ -6,7 +6,7 @@ from gpu_control_plane.api.settings import DeviceApproval
 from gpu_control_plane.inventory.draft import Draft, with_condition, with_status
 from gpu_control_plane.kube.conditions import Verdict
 
-_REMEDY = "Set spec.approved to true to approve it."
+_REMEDY = "`gpuctl approve` approves it."
 
 
 def approve(draft: Draft) -> Draft:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from gpu_control_plane.api.hardware import PCI
-from gpu_control_plane.api.names import FORGET_ANNOTATION, NodeCondition
+from gpu_control_plane.api.names import NodeCondition
 from gpu_control_plane.inventory.catalog import title
 from gpu_control_plane.inventory.draft import Draft
 from gpu_control_plane.kube.conditions import Verdict
@@ -128,9 +128,8 @@ def report_missing(draft: Draft) -> Draft:
         verdict = Verdict(
             "True",
             "CardsMissing",
-            f"Gone from the PCI bus: {cards}. Check the hardware. If that is intended: kubectl "
-            f"annotate gpunodestate {draft.node.metadata.name} "
-            f"{FORGET_ANNOTATION}={','.join(card.name for card in missing)}",
+            f"Gone from the PCI bus: {cards}. Check the hardware. If that is intended: "
+            f"gpuctl forget {' '.join(card.name for card in missing)}",
         )
     return draft.with_condition(NodeCondition.DEVICES_MISSING, verdict)
 

@@ -35,7 +35,7 @@ def _dated(fault: Fault | None, old: Fault | None, now: datetime) -> Fault | Non
 
 def _healthy(device: GPUDevice, card: ReportedCard | None, snapshot: Snapshot) -> Verdict:
     if fault := device.status.fault:
-        remedy = f"Mend it, then reboot the node or set spec.acknowledgedFault to {fault.id!r}."
+        remedy = f"Mend it, then reboot the node or run: gpuctl acknowledge {device.metadata.name}"
         return Verdict(
             "False", fault.reason, f"{fault.message.rstrip('.') or fault.reason}. {remedy}"
         )

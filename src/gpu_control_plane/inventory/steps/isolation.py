@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from gpu_control_plane.api.hardware import NVIDIA
 from gpu_control_plane.api.names import PRESENT_LABEL, TAINT_ANNOTATION, Hold, NodeCondition
 from gpu_control_plane.inventory.draft import Draft
 from gpu_control_plane.inventory.snapshot import Problem
-from gpu_control_plane.inventory.sources.fields import NVIDIA
 from gpu_control_plane.inventory.steps.managed import is_managed
 from gpu_control_plane.kube.conditions import Status, Verdict
 from gpu_control_plane.kube.core import Node

@@ -8,6 +8,14 @@ from gpu_control_plane.inventory.snapshot import Problem
 from gpu_control_plane.inventory.sources.report import READY, Report
 from gpu_control_plane.kube.conditions import Verdict
 
+_DRIVER_REMEDIES = {
+    "NouveauLoaded": "Blacklist the nouveau module and reboot.",
+    "VersionMismatch": "Its library and its kernel module differ. Reboot to finish the upgrade.",
+    "LibraryNotFound": "The module is loaded, but libnvidia-ml.so.1 is not installed.",
+    "NoPermission": "The agent may not open /dev/nvidia*. It must run privileged.",
+    "DriverHung": "It does not answer. See the kernel log, then reboot.",
+}
+
 
 def judge_software(draft: Draft) -> Draft:
     agent, known, gfd = draft.snapshot.agent, draft.status.driver, draft.snapshot.gfd.driver
@@ -29,7 +37,8 @@ def _driver_missing(report: Report) -> Verdict:
         return _unchecked("driver")
     if report.driver == READY:
         return Verdict("False", "DriverReady", "NVIDIA's driver works.")
-    message = f"No working NVIDIA driver ({report.driver}). Install or reload it on the node."
+    remedy = _DRIVER_REMEDIES.get(report.driver, "Install or reload it on the node.")
+    message = f"No working NVIDIA driver ({report.driver}). {remedy}"
     return Verdict("True", report.driver, message)
 
 

@@ -1,0 +1,155 @@
+"""Asks the NVML child, one fact at a time and each with a deadline.
+
+A call that hangs or crashes costs a child. The next one is not asked that again for a while, so
+it goes on with the other cards and keeps listening for Xids.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import structlog
+
+from gpu_control_plane.agent.child import child, stuck_children
+from gpu_control_plane.agent.readings import CardReading, DriverReading, Failure
+from gpu_control_plane.api.node_state import Driver
+from gpu_control_plane.kube.objects import JSON
+
+log = structlog.get_logger()
+
+# The UUID is asked every time, because that is how a card shows that it is still there.
+_FIXED = ("product", "serial", "index", "memory", "capability", "watch")
+_CHANGING = ("ecc_errors", "remapped_rows", "pages_pending", "recovery_action", "mig_mode")
+_WITH_MIG = ("profiles", "instances")
+_CACHED = frozenset({*_FIXED, "profiles", "driver_version", "cuda_version"})
+_FATES = (Failure.HUNG, Failure.CRASHED)
+_MOST_STUCK = 3
+# Starting NVML wakes every card, which takes far longer than any later call.
+_INIT_DEADLINES = 4
+
+
+class NVML:
+    def __init__(self, deadline: float, retry: float, on_xid: Callable[[str, int], None]) -> None:
+        self._deadline = deadline
+        self._retry = retry
+        self._on_xid = on_xid
+        self._libraries: dict[str, Path] = {}
+        self._running = contextlib.AsyncExitStack()
+        self._process: asyncio.subprocess.Process | None = None
+        self._answers: asyncio.Queue[JSON] = asyncio.Queue()
+        self._cache: dict[tuple[str, str], JSON] = {}
+        self._avoided: dict[tuple[str, str], tuple[float, JSON]] = {}
+
+    async def reset(self, libraries: dict[str, Path]) -> None:
+        """Let go of the driver and forget all about it. The next question starts afresh."""
+        self._libraries = libraries
+        self._avoided.clear()
+        await self._stop()
+
+    async def read(self, addresses: list[str]) -> DriverReading:
+        if error := await self._start():
+            return DriverReading(error)
+        cards = {address: await self._read_card(address) for address in addresses}
+        version, cuda = [(await self._ask(f"{n}_version")).get("value") for n in ("driver", "cuda")]
+        versions = Driver(version, f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None)
+        fates = [card.errors.get("uuid") for card in cards.values()]
+        if fates and all(fate in _FATES for fate in fates):
+            return DriverReading(fates[0], versions)  # It is the driver, not every card at once.
+        if self._process is None or any(("watch", address) not in self._cache for address in cards):
+            for address in (address for address, card in cards.items() if card.uuid):
+                await self._ask("watch", address)  # The child that listened for these has died.
+        return DriverReading(None, versions, cards)
+
+    async def is_idle(self, address: str) -> bool:
+        return (await self._ask("processes", address)).get("value") == 0
+
+    async def _read_card(self, address: str) -> CardReading:
+        facts: JSON = {}
+        errors: dict[str, int] = {}
+        for fact in ("uuid", *_FIXED, *_CHANGING, *_WITH_MIG):
+            if fact in _WITH_MIG and "mig_mode" not in facts:
+                break
+            if fact == "instances" and not facts["mig_mode"]:
+                break
+            answer = await self._ask(fact, address)
+            if "error" not in answer:
+                facts[fact] = answer["value"]
+                continue
+            errors[fact] = answer["error"]
+            if fact == "uuid" or answer["error"] == Failure.HUNG:
+                break
+        return msgspec.convert(facts | {"errors": errors}, CardReading)
+
+    async def _ask(self, fact: str, address: str = "") -> JSON:
+        key = (fact, address)
+        if answer := self._cache.get(key) or self._remembered_failure(key):
+            return answer
+        if error := await self._start():
+            return {"error": error if error in _FATES else Failure.CRASHED}
+        answer = await self._exchange(fact, address, self._deadline)
+        if answer.get("error") in _FATES:
+            # Each try costs a deadline and a gap in the watch for Xids, so tries are rare.
+            self._avoided[key] = (time.monotonic() + 10 * self._retry, answer)
+        elif fact in _CACHED and answer.get("error") in (None, Failure.NOT_SUPPORTED):
+            self._cache[key] = answer
+        return answer
+
+    def _remembered_failure(self, key: tuple[str, str]) -> JSON | None:
+        until, answer = self._avoided.get(key, (0, {}))
+        return answer if time.monotonic() < until else None
+
+    async def _start(self) -> int | None:
+        """Return why there is no child, if there is none."""
+        if self._process and self._process.returncode is None:
+            return None
+        await self._stop()
+        if failure := self._remembered_failure(("init", "")):
+            return int(failure["error"])
+        if stuck_children() >= _MOST_STUCK:
+            return Failure.HUNG
+        self._process = await self._running.enter_async_context(child("nvml", self._libraries))
+        self._answers = asyncio.Queue()
+        listener = asyncio.create_task(self._listen(self._process, self._answers))
+        self._running.callback(listener.cancel)
+        answer = await self._exchange("init", "", _INIT_DEADLINES * self._deadline)
+        if "error" not in answer:
+            return None
+        self._avoided["init", ""] = (time.monotonic() + self._retry, answer)
+        await self._stop()
+        return int(answer["error"])
+
+    async def _stop(self) -> None:
+        self._process = None
+        self._cache.clear()
+        await self._running.aclose()
+
+    async def _exchange(self, fact: str, address: str, seconds: float) -> JSON:
+        assert self._process
+        assert self._process.stdin
+        try:
+            with contextlib.suppress(RuntimeError):  # It has just died, as the listener will say.
+                self._process.stdin.write(msgspec.json.encode([fact, address]) + b"\n")
+            answer = await asyncio.wait_for(self._answers.get(), seconds)
+        except TimeoutError:
+            answer = {"error": Failure.HUNG}
+        if (error := answer.get("error")) in _FATES:
+            log.error(f"the driver {Failure(error).name.lower()}", asking=fact, card=address)
+            await self._stop()
+        return answer
+
+    async def _listen(
+        self, process: asyncio.subprocess.Process, answers: asyncio.Queue[Any]
+    ) -> None:
+        assert process.stdout
+        with contextlib.suppress(ValueError, msgspec.DecodeError):
+            async for line in process.stdout:
+                message = msgspec.json.decode(line)
+                if "xid" in message:
+                    self._on_xid(message["address"], message["xid"])
+                else:
+                    answers.put_nowait(message)
+        answers.put_nowait({"error": Failure.CRASHED})

@@ -1,0 +1,153 @@
+"""Takes one look at the node after another: the bus, the driver, the toolkit and kubelet."""
+
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+import structlog
+from msgspec.structs import replace
+
+from gpu_control_plane.agent.child import find_libraries
+from gpu_control_plane.agent.cuda import run_kernel
+from gpu_control_plane.agent.driver import NVML
+from gpu_control_plane.agent.faults import xid_cause
+from gpu_control_plane.agent.holders import gpu_allocations
+from gpu_control_plane.agent.host import Host
+from gpu_control_plane.agent.pod_resources import Allocation, KubeletUnreadable, list_allocations
+from gpu_control_plane.agent.readings import DriverReading, driver_verdict
+from gpu_control_plane.agent.report import CardReport, NodeReport
+from gpu_control_plane.agent.state import StateFile
+from gpu_control_plane.agent.sysfs import Bus, Function
+from gpu_control_plane.agent.toolkit import check_toolkit
+from gpu_control_plane.agent.watchdog import Look, judge, skipped
+
+log = structlog.get_logger()
+
+_MODULE_VERSION = "sys/module/nvidia/version"
+# A first context and the compilation of a kernel take far longer than an NVML call.
+_CUDA_DEADLINES = 6
+
+
+@dataclass(frozen=True)
+class Pace:
+    interval: float
+    deadline: float
+
+    @property
+    def retry(self) -> float:
+        """How long a failed driver or CUDA check rests, unless something is seen to change."""
+        return 6 * self.interval
+
+
+class Observer:
+    def __init__(
+        self, host: Host, file: StateFile, pace: Pace, on_fault: Callable[[], None] = lambda: None
+    ) -> None:
+        self._host = host
+        self._file = file
+        self._pace = pace
+        self._on_fault = on_fault
+        self._bus = Bus(host)
+        self._nvml = NVML(pace.deadline, pace.retry, self._xid)
+        self._state = file.load()
+        self._xids: dict[str, list[int]] = {}
+        self._skipped: set[str] = set()
+        self._setting: object = None
+        self._libraries: dict[str, Path] = {}
+        self._driver: tuple[DriverReading, str | None] = (DriverReading(), None)
+        self._holders: tuple[Allocation, ...] | None = None
+        self._kubelet_problem: str | None = None
+        self._cuda_failure: tuple[str | None, float] | None = None
+
+    async def let_go(self) -> None:
+        self._setting = None
+        await self._nvml.reset({})
+
+    async def look(self, *, paused: bool = False, acknowledged: Collection[str] = ()) -> NodeReport:
+        boot_id = self._host.boot_id()
+        functions = self._bus.scan(known=self._state.cards)
+        if paused:
+            await self.let_go()
+        else:
+            self._driver = await self._ask_driver(functions)
+        reading, verdict = self._driver
+
+        xids, self._xids = self._xids, {}
+        look = Look(boot_id, functions, reading, not paused, xids, datetime.now(UTC))
+        self._state, cards = judge(self._state, look, acknowledged, self._skipped)
+        self._skipped = skipped(look)
+        self._file.save(self._state)
+
+        await self._ask_kubelet(reading)
+        cuda = await self._check_cuda(look, cards) if verdict == "ready" else None
+        toolkit = check_toolkit(self._host)
+        return NodeReport(
+            boot_id, cards, verdict, toolkit, cuda, reading.versions, self._holders, paused
+        )
+
+    def _xid(self, address: str, xid: int) -> None:
+        is_fault = xid_cause([xid]) is not None
+        log.warning("Xid", xid=xid, card=address, hardware_fault=is_fault)
+        if is_fault and xid not in self._xids.setdefault(address, []):
+            self._xids[address].append(xid)
+            self._on_fault()
+
+    async def _ask_driver(self, functions: list[Function]) -> tuple[DriverReading, str]:
+        self._libraries = find_libraries(self._host)
+        module = self._host.read(_MODULE_VERSION)
+        # NVML counts the cards once, at its start.
+        if (setting := (functions, module, self._libraries)) != self._setting:
+            await self._nvml.reset(self._libraries)
+            self._setting, self._cuda_failure = setting, None
+        reading = await self._nvml.read([function.address for function in functions])
+        bound = {function.pci.driver for function in functions}
+        return reading, driver_verdict(reading.error, bound, module_loaded=module is not None)
+
+    async def _ask_kubelet(self, reading: DriverReading) -> None:
+        """While it does not answer, the last holders stand: their pods keep running."""
+        problem = None
+        try:
+            allocations = await list_allocations(self._host)
+        except KubeletUnreadable as error:
+            problem = str(error)
+        else:
+            if allocations is not None:
+                self._holders = gpu_allocations(allocations, reading.cards.values())
+            elif self._holders is not None:
+                problem = "kubelet's PodResources socket is gone"
+        if problem and problem != self._kubelet_problem:
+            log.warning("cannot tell who holds the cards", problem=problem)
+        self._kubelet_problem = problem
+
+    async def _check_cuda(self, look: Look, cards: tuple[CardReport, ...]) -> str | None:
+        occasion = f"{look.boot_id} {look.driver.versions.version}"
+        if self._state.cuda_passed == occasion:
+            return "ready"
+        failure, rest_until = self._cuda_failure or (None, 0)
+        if not look.fresh or self._kubelet_problem or time.monotonic() < rest_until:
+            return failure
+        address = await self._idle_card(cards)
+        if address is None:
+            return failure
+        seconds = _CUDA_DEADLINES * self._pace.deadline
+        result = await run_kernel(look.driver.cards[address], self._libraries, seconds)
+        if result == "ready":
+            self._state = replace(self._state, cuda_passed=occasion)
+            self._file.save(self._state)
+        else:
+            self._cuda_failure = (result or failure, time.monotonic() + self._pace.retry)
+        return result or failure
+
+    async def _idle_card(self, cards: tuple[CardReport, ...]) -> str | None:
+        held = {uuid for uuid, _ in self._holders or ()}
+        for card in cards:
+            hardware, address = card.hardware, card.hardware.pci.address or ""
+            # CUDA cannot use a card in MIG mode as a whole.
+            usable = (
+                hardware.uuid and not card.fault and not self._driver[0].cards[address].mig_mode
+            )
+            if usable and hardware.uuid not in held and await self._nvml.is_idle(address):
+                return address
+        return None

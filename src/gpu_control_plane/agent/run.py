@@ -1,0 +1,138 @@
+"""The agent process. It has three watches, each limited to its own node."""
+
+import asyncio
+import contextlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+import structlog
+from aiohttp import web
+
+from gpu_control_plane.agent.host import Host
+from gpu_control_plane.agent.observer import Observer, Pace
+from gpu_control_plane.agent.pausing import is_paused
+from gpu_control_plane.agent.publisher import AGENT_BACKOFF, Publisher
+from gpu_control_plane.agent.report import manifest
+from gpu_control_plane.agent.state import StateFile
+from gpu_control_plane.agent.sysfs import ScanFailed
+from gpu_control_plane.api.device import DEVICES, GPUDevice
+from gpu_control_plane.api.names import DeviceLabel
+from gpu_control_plane.kube.client import Client, Query
+from gpu_control_plane.kube.core import NODES, Node
+from gpu_control_plane.kube.informer import Informer
+from gpu_control_plane.kube.names import label_value
+from gpu_control_plane.kube.objects import JSON
+from gpu_control_plane.kube.serving import probes, serving
+from gpu_control_plane.kube.store import Store
+
+log = structlog.get_logger()
+
+_STATE_FOLDER = "var/lib/gpu-control-plane"
+
+
+@dataclass(frozen=True)
+class Options:
+    node: str
+    namespace: str
+    host: Host
+    state_dir: Path | None
+    pace: Pace
+    probes: tuple[str, int] | None
+
+    def state_file(self, *, read_only: bool = False) -> StateFile:
+        return StateFile(self.state_dir or self.host.path(_STATE_FOLDER), read_only=read_only)
+
+
+async def look_once(options: Options) -> JSON:
+    """The report as it would be published. Nothing is written on the node."""
+    observer = Observer(options.host, options.state_file(read_only=True), options.pace)
+    try:
+        await observer.look()  # Some faults count only when they are seen twice.
+        return manifest(await observer.look(), options.node, options.namespace)
+    finally:
+        await observer.let_go()
+
+
+class Agent:
+    def __init__(self, client: Client, options: Options) -> None:
+        self._options = options
+        self._wake = asyncio.Event()
+        self._looking: asyncio.Task[Any] | None = None
+        self._paused = False
+        self._problem: str | None = None
+        self._observer = Observer(options.host, options.state_file(), options.pace, self._wake.set)
+        self._publisher = Publisher(client, options.node, options.namespace)
+        self._devices: Store[GPUDevice] = Store(lambda _: "", self._device_changed)
+        nodes: Store[Node] = Store(lambda _: "", self._node_changed)
+        own_node = Query(fields=f"metadata.name={options.node}")
+        own_devices = Query(labels=f"{DeviceLabel.NODE}={label_value(options.node)}")
+        self._node_informer = Informer(client, NODES, nodes, own_node, backoff=AGENT_BACKOFF)
+        self._informers: list[Informer[Any]] = [
+            self._node_informer,
+            Informer(client, DEVICES, self._devices, own_devices, backoff=AGENT_BACKOFF),
+            self._publisher.informer,
+        ]
+
+    async def run(self) -> None:
+        async with contextlib.AsyncExitStack() as stack:
+            stack.push_async_callback(self._observer.let_go)
+            if self._options.probes:
+                app = web.Application()
+                app.add_routes(probes(self._problems))
+                await stack.enter_async_context(serving(app, *self._options.probes))
+            tasks = await stack.enter_async_context(asyncio.TaskGroup())
+            for informer in self._informers:
+                tasks.create_task(informer.run())
+            tasks.create_task(self._publisher.run())
+            log.info("started", node=self._options.node)
+            # Until we have seen the Node, we cannot know that we may touch the driver.
+            await self._node_informer.synced.wait()
+            if not list(self._node_informer.store):
+                log.warning("there is no such Node yet; check --node", node=self._options.node)
+            tasks.create_task(self._watch_the_node())
+
+    def _problems(self) -> list[str | None]:
+        """An outage of the API server is none: the last report still holds."""
+        if self._publisher.published.is_set():
+            return [self._problem]
+        return [
+            self._problem or "no report is published yet",
+            *(i.problem for i in self._informers),
+        ]
+
+    def _node_changed(self, _: Node | None, node: Node | None) -> None:
+        if node and (paused := is_paused(node.metadata.labels)) != self._paused:
+            log.info("letting go of the driver" if paused else "resuming")
+            self._paused = paused
+            self._wake.set()
+            if paused and self._looking:
+                self._looking.cancel()  # It may be waiting out a hang, or running the kernel.
+
+    def _device_changed(self, old: GPUDevice | None, new: GPUDevice | None) -> None:
+        if new and new.spec.acknowledged_fault != (old.spec.acknowledged_fault if old else ""):
+            self._wake.set()
+
+    async def _watch_the_node(self) -> NoReturn:
+        while True:
+            self._wake.clear()
+            async with asyncio.TaskGroup() as group:
+                self._looking = group.create_task(self._look())
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._wake.wait(), self._options.pace.interval)
+
+    async def _look(self) -> None:
+        acknowledged = {device.spec.acknowledged_fault for device in self._devices}
+        try:
+            report = await self._observer.look(paused=self._paused, acknowledged=acknowledged)
+        except asyncio.CancelledError:
+            await self._observer.let_go()  # Its next answer would be to the wrong question.
+            raise
+        except ScanFailed as error:
+            if str(error) != self._problem:
+                log.error("publishing nothing", problem=str(error))
+            self._problem = str(error)
+            self._publisher.publish(None)
+        else:
+            self._problem = None
+            self._publisher.publish(report)

@@ -1,0 +1,75 @@
+"""What the agent keeps on the node, so that a restart ends no fault and repeats no check."""
+
+import os
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+import structlog
+
+from gpu_control_plane.agent.faults import Occurrence
+from gpu_control_plane.kube.objects import Value
+
+log = structlog.get_logger()
+
+
+class Seen(Value, frozen=True):
+    """The card that was last at an address."""
+
+    device: str | None = None
+    uuid: str | None = None
+
+
+class State(Value, frozen=True, omit_defaults=False):
+    version: Literal[1] = 1
+    cards: dict[str, Seen] = msgspec.field(default_factory=dict)
+    faults: dict[str, Occurrence] = msgspec.field(default_factory=dict)
+    """By UUID, or by address for a card that has never shown one."""
+    cuda_passed: str | None = None
+    """The boot and driver version for which the kernel gave the right result."""
+
+
+class StateFile:
+    def __init__(self, folder: Path, *, read_only: bool = False) -> None:
+        self.problem: str | None = None
+        self._path = folder / "agent-state.json"
+        self._read_only = read_only
+        self._saved = State()
+
+    def load(self) -> State:
+        try:
+            self._saved = msgspec.json.decode(self._path.read_bytes(), type=State)
+        except FileNotFoundError:
+            pass
+        except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
+            log.error(
+                "cannot read the state; starting anew", file=str(self._path), error=str(error)
+            )
+            self._set_aside()
+        return self._saved
+
+    def save(self, state: State) -> None:
+        """A full or read-only disk must not stop the reports."""
+        if self._read_only or state == self._saved:
+            return
+        draft = self._path.with_suffix(".new")
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with draft.open("wb") as file:
+                file.write(msgspec.json.encode(state))
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self._path)
+        except OSError as error:
+            if self.problem is None:
+                log.error("cannot save the state; a restart would forget faults", error=str(error))
+            self.problem = str(error)
+        else:
+            self._saved, self.problem = state, None
+
+    def _set_aside(self) -> None:
+        try:
+            if not self._read_only:
+                self._path.replace(self._path.with_suffix(".unreadable"))
+        except OSError:
+            self._read_only = True  # What we cannot read, we must not overwrite.

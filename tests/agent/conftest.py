@@ -1,0 +1,24 @@
+"""The agent's observer over the real nvidia-ml-py and the stub driver."""
+
+import pytest
+
+from gpu_control_plane.agent.host import Host
+from gpu_control_plane.agent.observer import Observer, Pace
+from gpu_control_plane.agent.state import StateFile
+
+
+@pytest.fixture
+async def start(node):
+    """Starts an agent, as after a restart: only the files remain of the one before."""
+    observers = []
+
+    async def start(deadline=30, interval=1000):
+        for observer in observers:
+            await observer.let_go()
+        state = StateFile(node.root / "var/lib/gpu-control-plane")
+        observers.append(Observer(Host(node.root), state, Pace(interval, deadline)))
+        return observers[-1]
+
+    yield start
+    for observer in observers:
+        await observer.let_go()

@@ -1,0 +1,158 @@
+"""The agent process, the controller and the decision commands, on the real API server."""
+
+import pytest
+from aiohttp import web
+
+from gpu_control_plane.api.device import DeviceSpec
+from gpu_control_plane.api.names import NAMESPACE
+from gpu_control_plane.api.nfd import NODE_FEATURES
+from gpu_control_plane.kube.core import NODES
+from gpu_control_plane.sandbox import manifests
+from gpu_control_plane.sandbox.machines import A100, T4, machine
+from tests.support.cluster import until
+from tests.support.commands import error_of, gpuctl
+from tests.support.world import rows
+
+HOST = machine("n", A100, T4)
+FIRST, SECOND = HOST.cards
+
+
+@pytest.fixture
+async def registered(cluster, node):
+    node.build(HOST)
+    await cluster.client.create(NODES, manifests.node(HOST))
+    await cluster.fleet.publish(manifests.worker_feature(HOST))
+
+
+def ctl(cluster, *args, **options):
+    return gpuctl(*args, "--kubeconfig", cluster.plane.kubeconfig, **options)
+
+
+async def report(cluster):
+    return await cluster.client.get(NODE_FEATURES, "gpu-agent-n", NAMESPACE)
+
+
+@pytest.mark.usefixtures("registered")
+async def test_from_the_hardware_to_the_devices_and_back(cluster, node):
+    await cluster.controller()
+    node.allocations = [("train", "nvidia.com/gpu", FIRST.uuid)]
+    with node.kubelet():
+        agent = await cluster.agent(node).ready()
+        await cluster.until_condition("n", "ReadyForPooling", "Ready")
+        held = await cluster.until_state("n-gpu-0", "InUse")
+    assert (held.status.hardware.uuid, held.status.holders[0].pod) == (FIRST.uuid, "train")
+
+    node.driver(SECOND.address, xid=79)
+    await cluster.until_state("n-gpu-1", "Faulted")
+    await agent.stop()
+    assert node.processes_with_the_driver() == []
+    before = await report(cluster)
+    await cluster.agent(node).ready()
+    assert await report(cluster) == before, "a restart keeps the fault, and holders without kubelet"
+
+    assert "Xid79" in ctl(cluster, "acknowledge", "n-gpu-1").stdout
+    await cluster.until_state("n-gpu-1", "Discovered")
+    await until(lambda: cluster.events("n", "GPUDeviceRecovered"))
+
+    node.write("etc/containerd/config.toml", "")
+    await cluster.until_condition("n", "ToolkitMissing", "RuntimeNotConfigured")
+    node.unplug(SECOND.address)
+    await cluster.until_slots("n", [0])
+
+
+@pytest.mark.usefixtures("registered")
+async def test_the_report_is_written_on_change_only_and_through_outages(cluster, node, proxy):
+    agent = await cluster.agent(node, kubeconfig=proxy.kubeconfig()).ready()
+    first = await report(cluster)
+    assert [request.method for request in proxy.requests if request.method != "GET"] == ["POST"]
+    await until(lambda: sum("watch" in request.query for request in proxy.requests) >= 3)
+    watches = [request.query for request in proxy.requests if "watch" in request.query]
+    assert sorted(q.get("fieldSelector") or q["labelSelector"] for q in watches) == [
+        "gpu.deckhouse.io/node=n",
+        "metadata.name=gpu-agent-n",
+        "metadata.name=n",
+    ]
+
+    await cluster.client.delete(NODE_FEATURES, "gpu-agent-n", NAMESPACE)
+    assert (await until(lambda: report(cluster)))["spec"] == first["spec"]
+
+    proxy.refuse = lambda request: web.Response(status=503)
+    proxy.cut()
+    node.driver(SECOND.address, ecc=1)
+    await until(lambda: any(request.method == "PATCH" for request in proxy.requests))
+    assert await agent.get("/readyz") == (200, "ok\n")
+    proxy.refuse = lambda request: None
+
+    async def fault():
+        return rows(await report(cluster), "gpu.device")[1].get("fault")
+
+    await until(fault, "UncorrectedECC")
+    assert (await report(cluster))["metadata"]["generation"] == 2
+
+
+@pytest.mark.usefixtures("registered")
+async def test_a_failed_scan_publishes_nothing(cluster, node):
+    agent = await cluster.agent(node).ready()
+    before = await report(cluster)
+    (node.root / "sys/bus/pci").rename(node.root / "sys/bus/gone")
+
+    async def status():
+        return (await agent.get("/readyz"))[0]
+
+    await until(status, 503)
+    assert await report(cluster) == before
+
+
+@pytest.mark.usefixtures("registered")
+async def test_pause_and_mig_manager_free_the_driver_even_from_a_hung_kernel(cluster, node):
+    node.driver(cuda="hang")
+    cluster.agent(node)
+    await until(node.cuda_runs)
+    label = "nvidia.com/gpu.deploy.device-plugin"
+    cluster.kubectl("label", "node", "n", f"{label}=paused-for-mig-change")
+    await until(lambda: report(cluster))
+    assert node.processes_with_the_driver() == []
+
+    node.driver(cuda=None)
+    cluster.kubectl("label", "node", "n", f"{label}=true", "--overwrite")
+
+    async def attributes():
+        found = (await report(cluster))["spec"]["features"]["attributes"]["gpu.node"]["elements"]
+        return found.get("paused"), found.get("cuda")
+
+    await until(attributes, (None, "ready"))
+    assert ctl(cluster, "pause", "n").stdout == "n paused\n"
+    assert node.processes_with_the_driver() == []
+    ctl(cluster, "resume", "n")
+    await until(node.processes_with_the_driver)
+
+
+async def test_decisions_by_name_and_by_selector(cluster):
+    await cluster.with_inventory(HOST)
+
+    async def specs():
+        return [device.spec for device in (await cluster.devices("n")).values()]
+
+    flags = ("--kubeconfig", cluster.plane.kubeconfig)
+    assert "no GPUDevice n-gpu-9" in error_of("approve", "n-gpu-0", "n-gpu-9", *flags)
+    assert "no fault to acknowledge" in error_of("acknowledge", "n-gpu-0", *flags)
+    assert await specs() == [DeviceSpec(), DeviceSpec()]
+
+    ctl(cluster, "approve", "-l", "gpu.deckhouse.io/architecture=Ampere")
+    ctl(cluster, "approve", "--deny", "n-gpu-1")
+    assert "cannot honour a cordon" in ctl(cluster, "cordon", "n-gpu-1").stderr
+    assert await specs() == [DeviceSpec(True), DeviceSpec(False, cordoned=True)]
+
+    cluster.kubectl("label", "node", "n", "gpu.deckhouse.io/allocator=pools")
+    again = ctl(cluster, "cordon", "n-gpu-1")
+    assert (again.stdout, again.stderr) == ("n-gpu-1 already cordoned\n", "")
+    ctl(cluster, "uncordon", "n-gpu-1")
+    ctl(cluster, "approve", "--reset", "n-gpu-1")
+    assert await specs() == [DeviceSpec(True), DeviceSpec()]
+
+    assert "cannot be forgotten" in error_of("forget", "n-gpu-0", *flags)
+    await cluster.fleet.change(HOST.without(0))
+    await cluster.until_slots("n", [1])
+    ctl(cluster, "forget", "-l", "gpu.deckhouse.io/architecture in (Ampere, Hopper)")
+    await cluster.until_condition("n", "DevicesMissing", "NoneMissing")
+    assert (await cluster.status("n")).decisions == ()

@@ -1,0 +1,160 @@
+"""A node's files in a temporary folder: sysfs, the stub driver, and kubelet's socket."""
+
+import contextlib
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import grpc
+
+from gpu_control_plane.sandbox.machines import A100
+
+STUB = Path(__file__).parents[1] / "stubs/driver.c"
+LIBRARIES = "usr/lib/x86_64-linux-gnu"
+CONTAINERD = """
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.nvidia.options]
+BinaryName = "/usr/bin/nvidia-container-runtime"
+"""
+# NVML's index, slices and MiB, as an A100 with 80 GB gives them.
+PROFILES = {
+    0: "1 9728",
+    7: "1 9728",
+    9: "1 19968",
+    1: "2 19968",
+    2: "3 40192",
+    3: "4 40192",
+    4: "7 80896",
+}
+
+
+def build_stub(path, *flags):
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-Wall", "-Werror", *flags, "-o", path, STUB], check=True
+    )
+    return path
+
+
+def message(*fields):
+    """Protobuf's encoding of (number, value) pairs."""
+
+    def varint(n):
+        return bytes([n]) if n < 128 else bytes([n & 127 | 128]) + varint(n >> 7)
+
+    def encoded(number, value):
+        if isinstance(value, int):
+            return varint(number << 3) + varint(value)
+        data = value.encode() if isinstance(value, str) else value
+        return varint(number << 3 | 2) + varint(len(data)) + data
+
+    return b"".join(encoded(*field) for field in fields)
+
+
+class NodeFiles:
+    def __init__(self, folder, stub):
+        self.root, self.stub_folder, self._stub = folder / "host", folder / "driver", stub
+        self.allocations = []
+        """Pod, resource and device id of each."""
+
+    def write(self, name, content):
+        self._write(self.root / name, content)
+
+    def _write(self, path, content):
+        """Whole or not at all, because the agent may be reading."""
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.with_name(".draft").write_text(str(content))
+        path.with_name(".draft").replace(path)
+
+    def driver(self, folder=".", **answers):
+        for name, answer in answers.items():
+            path = self.stub_folder / folder / name
+            path.unlink(missing_ok=True) if answer is None else self._write(path, answer)
+
+    def build(self, machine):
+        self.write("proc/sys/kernel/random/boot_id", f"{machine.boot_id}\n")
+        self.write("etc/containerd/config.toml", CONTAINERD)
+        self.function("0000:00:00.0", "8086", "09a2", "0600")
+        self.function("0000:05:00.0", "10de", "22a3", "0680", "nvidia-nvswitch")
+        self.driver(version="580.95.05", cuda_version=13000, count=len(machine.cards))
+        if machine.has_driver:
+            self.install_driver()
+        for position, card in enumerate(machine.cards):
+            model, index = card.model, len(machine.cards) - 1 - position
+            bound = "nvidia" if machine.has_driver else None
+            self.function(card.address, "10de", model.device, model.pci_class, bound)
+            self.driver(**{f"index-{index}": card.address})
+            self.driver(
+                card.address,
+                uuid=card.uuid,
+                name=model.product,
+                index=index,
+                memory=model.memory_mib * 2**20,
+                capability=model.compute_capability,
+                processes=0,
+                ecc=0,
+            )
+            if model.mig_profiles:
+                profiles = {f"profile-{i}": size for i, size in PROFILES.items() if model is A100}
+                self.driver(card.address, mig=0, remapped="0 0 0 0", recovery=0, **profiles)
+        return self
+
+    def install_driver(self, root="."):
+        self.write("sys/module/nvidia/version", "580.95.05\n")
+        folder = self.root / root / LIBRARIES
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "libc.so.6").write_text("The node's libc, which the agent must not load.")
+        for name in ("libcuda.so", "libnvidia-ml.so"):
+            shutil.copy(self._stub, folder / f"{name}.580.95.05")
+            # Absolute, as Debian's alternatives make it.
+            (folder / f"{name}.1").symlink_to(f"/{LIBRARIES}/{name}.580.95.05")
+
+    def function(self, address, vendor, device, class_, driver=None):
+        ids = {"vendor": f"0x{vendor}", "device": f"0x{device}", "class": f"0x{class_}00"}
+        for name, value in (ids | {"numa_node": 0}).items():
+            self.write(f"sys/bus/pci/devices/{address}/{name}", f"{value}\n")
+        self.bind(address, driver)
+
+    def bind(self, address, driver):
+        link = self.root / f"sys/bus/pci/devices/{address}/driver"
+        link.unlink(missing_ok=True)
+        if driver:
+            link.symlink_to(f"../../drivers/{driver}")
+
+    def unplug(self, address):
+        (self.root / f"sys/bus/pci/devices/{address}").rename(self.root / f"unplugged-{address}")
+
+    def cuda_runs(self):
+        runs = self.stub_folder / "cuda_runs"
+        return runs.read_text().split() if runs.exists() else []
+
+    def processes_with_the_driver(self):
+        found = []
+        for maps in Path("/proc").glob("[0-9]*/maps"):
+            with contextlib.suppress(OSError):
+                found += [maps.parent.name] if str(self.root) in maps.read_text() else []
+        return found
+
+    @contextlib.contextmanager
+    def kubelet(self):
+        """Serves PodResources' List over real gRPC. There is no kubelet without containers."""
+
+        def pods(request, context):
+            return message(*((1, self._pod(*allocation)) for allocation in self.allocations))
+
+        handler = {"List": grpc.unary_unary_rpc_method_handler(pods)}
+        server = grpc.server(ThreadPoolExecutor(1))
+        server.add_generic_rpc_handlers(
+            [grpc.method_handlers_generic_handler("v1.PodResourcesLister", handler)]
+        )
+        socket = self.root / "var/lib/kubelet/pod-resources/kubelet.sock"
+        socket.parent.mkdir(parents=True, exist_ok=True)
+        server.add_insecure_port(f"unix:{socket}")
+        server.start()
+        try:
+            yield
+        finally:
+            server.stop(None).wait()
+
+    def _pod(self, name, resource, device_id):
+        devices = message((1, resource), (2, device_id), (3, message((1, message((1, 1))))))
+        return message((1, name), (2, "ml"), (3, message((1, "main"), (2, devices), (3, 300))))
