@@ -83,7 +83,7 @@ async def test_an_old_driver_is_joined_by_address_not_by_index(node, start, tmp_
     old = NodeFiles(node.root.parent, build_stub(tmp_path / "old.so", "-DOLD_DRIVER")).build(HOST)
     report = await (await start()).look()
     assert (uuids(report), faults(report)) == (UUIDS, [None] * 3)
-    assert report.cards[0].hardware.mig == MIG()
+    assert (report.cards[0].hardware.mig, report.cuda) == (MIG(), "ready")
 
     old.driver(**{"index-1": "error 15"})
     assert faults(await (await start()).look()) == [None, "Lost", None]
@@ -163,6 +163,22 @@ async def test_a_driver_that_hangs_for_every_card_faults_none(node, start):
     node.build(machine("n", T4)).driver(FIRST, uuid="hang")
     report = await (await start(deadline=2)).look()
     assert (report.driver, faults(report)) == ("DriverHung", [None])
+
+
+@pytest.mark.parametrize(
+    ("init", "reason"), [("error 18", "VersionMismatch"), (None, "DriverHung")]
+)
+async def test_a_driver_that_stalls_in_the_middle_of_a_look_faults_no_card(
+    node, start, init, reason
+):
+    node.build(machine("n", T4, T4))
+    agent = await start(deadline=2)
+    await agent.look()
+    node.driver(init=init)
+    node.driver(FIRST, ecc="hang")
+    node.driver(SECOND, uuid="hang")
+    report = await agent.look()
+    assert (report.driver, faults(report)) == (reason, [None, None])
 
 
 @pytest.mark.parametrize(

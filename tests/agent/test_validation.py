@@ -34,6 +34,11 @@ CRIO = '[crio.runtime.runtimes.nvidia]\nruntime_path = "/usr/bin/nvidia-containe
         ({K3S: PLAIN, MAIN: CONTAINERD}, "RuntimeNotConfigured"),
         ({"etc/crio/crio.conf": "[crio]"}, "RuntimeNotConfigured"),
         ({MAIN: CONTAINERD, "usr/bin/runc": ""}, "RuntimeNotInstalled"),
+        (
+            {MAIN: CONTAINERD.replace("bin", "local/nvidia"), "usr/local/x": ""},
+            "RuntimeNotInstalled",
+        ),
+        ({MAIN: 'imports = ["more/**.toml"]', "etc/containerd/more/a.toml": CONTAINERD}, "ready"),
         ({}, None),
         ({MAIN: "not [toml"}, None),
         ({MAIN: 'disabled_plugins = ["cri"]'}, None),
@@ -92,6 +97,7 @@ async def test_a_failed_kernel_is_named_and_turns_back(node, start, answers, ver
     assert (await agent.look()).cuda == verdict
     node.driver(**dict.fromkeys(answers))
     assert (await agent.look()).cuda == "ready"
+    assert len(set(node.cuda_runs())) == 2, "the next try takes another card"
 
 
 @pytest.mark.skipif(shutil.which("nvidia-smi") is not None, reason="this machine has the library")

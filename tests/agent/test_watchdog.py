@@ -96,6 +96,9 @@ async def test_a_reboot_ends_nothing_until_the_driver_finds_the_card_well(node, 
     node.driver(init="error 9")
     assert await fault_of(await start()) == fault
     node.driver(init=None)
+    node.driver(SECOND, remapped=None)  # as with MIG instances
+    assert await fault_of(await start()) == fault
+    node.driver(SECOND, remapped="0 1 0 1")
     assert await fault_of(await start()) == fault
     node.driver(SECOND, remapped="0 0 0 0")
     assert await fault_of(await start()) == fault, "it was still there after this reboot"
@@ -118,9 +121,12 @@ async def test_a_lost_card_keeps_its_uuid_for_its_holders(node, start):
     assert (await agent.look()).cards[1].hardware.uuid == HOST.cards[1].uuid
 
 
+@pytest.mark.parametrize("answer", [None, "error 8"])
 @pytest.mark.parametrize(("bound", "reason"), [(None, "SkippedByDriver"), ("vfio-pci", None)])
-async def test_a_card_that_the_driver_lacks_is_faulted_unless_on_vfio(node, start, bound, reason):
-    node.build(HOST).driver(SECOND, uuid=None)
+async def test_a_card_that_the_driver_lacks_is_faulted_unless_on_vfio(
+    node, start, answer, bound, reason
+):
+    node.build(HOST).driver(SECOND, uuid=answer)
     node.bind(SECOND, bound)
     agent = await start()
     assert await fault_of(agent) is None, "it may be on its way to another driver"

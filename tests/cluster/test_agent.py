@@ -32,6 +32,16 @@ async def report(cluster):
     return await cluster.client.get(NODE_FEATURES, "gpu-agent-n", NAMESPACE)
 
 
+async def attribute(cluster, name):
+    return (await report(cluster))["spec"]["features"]["attributes"]["gpu.node"]["elements"].get(
+        name
+    )
+
+
+async def second_cards_fault(cluster):
+    return rows(await report(cluster), "gpu.device")[1].get("fault")
+
+
 @pytest.mark.usefixtures("registered")
 async def test_from_the_hardware_to_the_devices_and_back(cluster, node):
     await cluster.controller()
@@ -39,6 +49,7 @@ async def test_from_the_hardware_to_the_devices_and_back(cluster, node):
     with node.kubelet():
         agent = await cluster.agent(node).ready()
         await cluster.until_condition("n", "ReadyForPooling", "Ready")
+        await until(lambda: attribute(cluster, "cuda"), "ready")
         held = await cluster.until_state("n-gpu-0", "InUse")
     assert (held.status.hardware.uuid, held.status.holders[0].pod) == (FIRST.uuid, "train")
 
@@ -83,10 +94,7 @@ async def test_the_report_is_written_on_change_only_and_through_outages(cluster,
     assert await agent.get("/readyz") == (200, "ok\n")
     proxy.refuse = lambda request: None
 
-    async def fault():
-        return rows(await report(cluster), "gpu.device")[1].get("fault")
-
-    await until(fault, "UncorrectedECC")
+    await until(lambda: second_cards_fault(cluster), "UncorrectedECC")
     assert (await report(cluster))["metadata"]["generation"] == 2
 
 
@@ -104,27 +112,36 @@ async def test_a_failed_scan_publishes_nothing(cluster, node):
 
 
 @pytest.mark.usefixtures("registered")
-async def test_pause_and_mig_manager_free_the_driver_even_from_a_hung_kernel(cluster, node):
+async def test_a_hung_kernel_delays_no_fault_and_mig_manager_ends_it(cluster, node):
     node.driver(cuda="hang")
-    cluster.agent(node)
-    await until(node.cuda_runs)
-    label = "nvidia.com/gpu.deploy.device-plugin"
-    cluster.kubectl("label", "node", "n", f"{label}=paused-for-mig-change")
-    await until(lambda: report(cluster))
-    assert node.processes_with_the_driver() == []
+    with node.kubelet():
+        cluster.agent(node, "--deadline=1h")
+        await until(node.cuda_runs)
+        node.driver(SECOND.address, xid=79)
+        await until(lambda: second_cards_fault(cluster), "Xid79")
 
-    node.driver(cuda=None)
-    cluster.kubectl("label", "node", "n", f"{label}=true", "--overwrite")
+        label = "nvidia.com/gpu.deploy.device-plugin"
+        cluster.kubectl("label", "node", "n", f"{label}=paused-for-mig-change")
+        await until(lambda: attribute(cluster, "paused"))
+        assert node.processes_with_the_driver() == []
+        node.driver(cuda=None)
+        cluster.kubectl("label", "node", "n", f"{label}=true", "--overwrite")
+        await until(lambda: attribute(cluster, "cuda"), "ready")
 
-    async def attributes():
-        found = (await report(cluster))["spec"]["features"]["attributes"]["gpu.node"]["elements"]
-        return found.get("paused"), found.get("cuda")
 
-    await until(attributes, (None, "ready"))
+@pytest.mark.usefixtures("registered")
+async def test_pause_frees_the_driver_and_outlives_a_restart(cluster, node):
+    agent = await cluster.agent(node).ready()
     assert ctl(cluster, "pause", "n").stdout == "n paused\n"
-    assert node.processes_with_the_driver() == []
+    paused = await report(cluster)
+    await agent.stop()
+    await cluster.agent(node).ready()
+    assert (await report(cluster), node.processes_with_the_driver()) == (paused, [])
+    assert rows(paused, "gpu.device")[0]["uuid"] == FIRST.uuid
+
     ctl(cluster, "resume", "n")
     await until(node.processes_with_the_driver)
+    assert node.cuda_runs() == [], "without kubelet, any card may be in use"
 
 
 async def test_decisions_by_name_and_by_selector(cluster):

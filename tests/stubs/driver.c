@@ -69,6 +69,9 @@ int nvmlDeviceGetCudaComputeCapability(Handle h, int *major, int *minor) {
 int nvmlDeviceGetTotalEccErrors(Handle h, int type, int counter, u64 *out) {
     return SCAN(h, "ecc", "%llu", out);
 }
+#ifdef OLD_DRIVER
+#define nvmlDeviceGetComputeRunningProcesses_v3 nvmlDeviceGetComputeRunningProcesses_v2
+#endif
 int nvmlDeviceGetComputeRunningProcesses_v3(Handle h, unsigned *count, void *list) {
     int status = SCAN(h, "processes", "%u", count);
     return status ? status : *count && !list ? TOO_SMALL : OK;

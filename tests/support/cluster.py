@@ -71,8 +71,8 @@ def gained(pod):
 class Service:
     """A gpuctl process that serves /readyz and /metrics."""
 
-    def __init__(self, args, folder, address=None):
-        self.address = address or f"{LOOPBACK}:{free_port()}"
+    def __init__(self, args, folder):
+        self.address = f"{LOOPBACK}:{free_port()}"
         scheme, flag = (
             ("https", "--listen") if args[0] == "webhook" else ("http", "--metrics-address")
         )
@@ -135,34 +135,21 @@ class Cluster:
         path.write_text(json.dumps(content))
         return path
 
-    def start(self, *args, settings=None, kubeconfig=None, address=None):
+    def start(self, *args, settings=None, kubeconfig=None):
         config = self.file({"inventory": {"resyncPeriod": "1s"}} | (settings or {}))
+        return self._launch([*args, "--config", config], kubeconfig)
+
+    def _launch(self, args, kubeconfig):
         kubeconfig = self.file(kubeconfig) if kubeconfig else self.plane.kubeconfig
-        service = Service(
-            [*args, "--config", config, "--kubeconfig", kubeconfig], self.folder, address
-        )
-        self._services.append(service)
-        return service
+        self._services.append(Service([*args, "--kubeconfig", kubeconfig], self.folder))
+        return self._services[-1]
 
     async def controller(self, *flags, **options):
         return await self.start("controller", *flags, **options).ready()
 
-    def agent(self, node, **options):
-        self._services.append(
-            service := Service(
-                [
-                    "agent",
-                    "--node=n",
-                    f"--host-root={node.root}",
-                    "--interval=200ms",
-                    "--deadline=3s",
-                    "--kubeconfig",
-                    self.file(options["kubeconfig"]) if options else self.plane.kubeconfig,
-                ],
-                self.folder,
-            )
-        )
-        return service
+    def agent(self, node, *flags, kubeconfig=None):
+        args = ["agent", "--node=n", f"--host-root={node.root}", "--interval=200ms", *flags]
+        return self._launch(args, kubeconfig)
 
     async def webhook(self, *flags, settings=None, **options):
         """Start one, and have the API server call it."""

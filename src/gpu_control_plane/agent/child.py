@@ -11,6 +11,8 @@ from pathlib import Path, PurePosixPath
 from gpu_control_plane.agent.host import Host
 
 NVML_LIBRARY = "libnvidia-ml.so.1"
+# A process inside a hung driver cannot be killed. With this many, we start no more.
+MOST_STUCK = 3
 
 # A driver container's root comes first: where there is one, it is what loaded the module.
 _DRIVER_ROOTS = ("run/nvidia/driver", ".", "home/kubernetes/bin/nvidia")
@@ -59,6 +61,7 @@ async def child(
         search = os.pathsep.join(filter(None, (links, os.environ.get("LD_LIBRARY_PATH"))))
         process = await asyncio.create_subprocess_exec(
             sys.executable,
+            "-P",
             "-m",
             f"gpu_control_plane.agent.children.{module}",
             *arguments,

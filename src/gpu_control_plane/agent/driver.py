@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 import structlog
 
-from gpu_control_plane.agent.child import child, stuck_children
+from gpu_control_plane.agent.child import MOST_STUCK, child, stuck_children
 from gpu_control_plane.agent.readings import CardReading, DriverReading, Failure
 from gpu_control_plane.api.node_state import Driver
 from gpu_control_plane.kube.objects import JSON
@@ -27,9 +27,15 @@ _CHANGING = ("ecc_errors", "remapped_rows", "pages_pending", "recovery_action", 
 _WITH_MIG = ("profiles", "instances")
 _CACHED = frozenset({*_FIXED, "profiles", "driver_version", "cuda_version"})
 _FATES = (Failure.HUNG, Failure.CRASHED)
-_MOST_STUCK = 3
 # Starting NVML wakes every card, which takes far longer than any later call.
 _INIT_DEADLINES = 4
+
+
+class _DriverDown(Exception):
+    """No child can be started, so nothing can be concluded about any card."""
+
+    def __init__(self, error: int) -> None:
+        self.error = error
 
 
 class NVML:
@@ -51,21 +57,27 @@ class NVML:
         await self._stop()
 
     async def read(self, addresses: list[str]) -> DriverReading:
-        if error := await self._start():
-            return DriverReading(error)
-        cards = {address: await self._read_card(address) for address in addresses}
-        version, cuda = [(await self._ask(f"{n}_version")).get("value") for n in ("driver", "cuda")]
-        versions = Driver(version, f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None)
-        fates = [card.errors.get("uuid") for card in cards.values()]
-        if fates and all(fate in _FATES for fate in fates):
-            return DriverReading(fates[0], versions)  # It is the driver, not every card at once.
-        if self._process is None or any(("watch", address) not in self._cache for address in cards):
+        try:
+            await self._start()
+            cards = {address: await self._read_card(address) for address in addresses}
+            version = (await self._ask("driver_version")).get("value")
+            cuda = (await self._ask("cuda_version")).get("value")
+            # If a child died on a later card, its successor does not listen to the earlier ones.
             for address in (address for address, card in cards.items() if card.uuid):
-                await self._ask("watch", address)  # The child that listened for these has died.
+                await self._ask("watch", address)
+        except _DriverDown as down:
+            return DriverReading(down.error)
+        versions = Driver(version, f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None)
+        fates = [card.fate for card in cards.values()]
+        if fates and all(fates):
+            return DriverReading(fates[0], versions)  # It is the driver, not every card at once.
         return DriverReading(None, versions, cards)
 
     async def is_idle(self, address: str) -> bool:
-        return (await self._ask("processes", address)).get("value") == 0
+        try:
+            return (await self._ask("processes", address)).get("value") == 0
+        except _DriverDown:
+            return False
 
     async def _read_card(self, address: str) -> CardReading:
         facts: JSON = {}
@@ -88,8 +100,7 @@ class NVML:
         key = (fact, address)
         if answer := self._cache.get(key) or self._remembered_failure(key):
             return answer
-        if error := await self._start():
-            return {"error": error if error in _FATES else Failure.CRASHED}
+        await self._start()
         answer = await self._exchange(fact, address, self._deadline)
         if answer.get("error") in _FATES:
             # Each try costs a deadline and a gap in the watch for Xids, so tries are rare.
@@ -102,25 +113,23 @@ class NVML:
         until, answer = self._avoided.get(key, (0, {}))
         return answer if time.monotonic() < until else None
 
-    async def _start(self) -> int | None:
-        """Return why there is no child, if there is none."""
+    async def _start(self) -> None:
         if self._process and self._process.returncode is None:
-            return None
+            return
         await self._stop()
         if failure := self._remembered_failure(("init", "")):
-            return int(failure["error"])
-        if stuck_children() >= _MOST_STUCK:
-            return Failure.HUNG
+            raise _DriverDown(failure["error"])
+        if stuck_children() >= MOST_STUCK:
+            raise _DriverDown(Failure.HUNG)
         self._process = await self._running.enter_async_context(child("nvml", self._libraries))
         self._answers = asyncio.Queue()
         listener = asyncio.create_task(self._listen(self._process, self._answers))
         self._running.callback(listener.cancel)
         answer = await self._exchange("init", "", _INIT_DEADLINES * self._deadline)
-        if "error" not in answer:
-            return None
-        self._avoided["init", ""] = (time.monotonic() + self._retry, answer)
-        await self._stop()
-        return int(answer["error"])
+        if "error" in answer:
+            self._avoided["init", ""] = (time.monotonic() + self._retry, answer)
+            await self._stop()
+            raise _DriverDown(answer["error"])
 
     async def _stop(self) -> None:
         self._process = None

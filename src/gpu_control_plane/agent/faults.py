@@ -30,6 +30,7 @@ _HARDWARE_XIDS = {
 }
 # Reset, reboot, drain and reset, bus reset, system reboot.
 _RESET_ACTIONS = (1, 2, 4, 6, 7)
+_NOT_THE_CARDS_DOING = (Failure.NO_PERMISSION, Failure.NOT_SUPPORTED, Failure.FUNCTION_NOT_FOUND)
 
 
 class Cause(NamedTuple):
@@ -65,19 +66,32 @@ def standing_cause(function: Function, reading: CardReading) -> Cause | None:
         Cause("Lost", "The driver has lost the card"): (
             Failure.GPU_IS_LOST in errors or identity == Failure.UNKNOWN
         ),
-        Cause(SKIPPED, "The driver works, but does not serve this card; see the kernel log"): (
-            identity in (Failure.NOT_FOUND, Failure.INVALID_ARGUMENT)
-        ),
-        Cause("Unresponsive", "The driver hangs or crashes when asked about the card"): (
-            Failure.HUNG in errors or identity == Failure.CRASHED
-        ),
+        Cause(
+            "Unresponsive", "The driver hangs or crashes when asked about the card"
+        ): reading.fate,
         Cause("RowRemapFailed", "Row remapping failed; the card must be replaced"): remap_failed,
         Cause("UncorrectedECC", "The card has uncorrected ECC errors"): reading.ecc_errors,
         Cause("ResetRequired", "The card needs a reset"): (
             needs_reset or Failure.RESET_REQUIRED in errors
         ),
+        Cause(SKIPPED, f"The driver works, but refuses this card (NVML error {identity})"): (
+            identity not in (None, *_NOT_THE_CARDS_DOING)
+        ),
     }
     return next((cause for cause, holds in causes.items() if holds), None)
+
+
+def could_see(reason: str, function: Function, reading: CardReading) -> bool:
+    """Whether the cause of such a fault would show in this reading, if it were still there."""
+    if reason == "RowRemapFailed":
+        return reading.remapped_rows is not None  # not while the card has MIG instances
+    if reason == "UncorrectedECC" and reading.errors.get("ecc_errors") not in (
+        None,
+        Failure.NOT_SUPPORTED,
+    ):
+        return False
+    # A card that has been given to a virtual machine will never be examined again.
+    return bool(reading.uuid) or function.pci.driver == "vfio-pci"
 
 
 def next_fault(
@@ -91,7 +105,7 @@ def next_fault(
     card: str,
     now: datetime,
 ) -> Occurrence | None:
-    """`raised` is an Xid since the last look. `examined` means that the driver answered for it."""
+    """`raised` is an Xid since the last look. `examined` is `could_see` for the old fault."""
     if old and (old.boot_id != boot_id or old.id in acknowledged):
         if standing and standing.reason == old.reason:
             old = replace(old, boot_id=boot_id)

@@ -1,5 +1,6 @@
 """The node's files, seen from a container that has them under a folder."""
 
+import fnmatch
 import os
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -41,7 +42,11 @@ class Host:
             return None
 
     def glob(self, folder: str, pattern: str) -> list[str]:
-        return sorted(f"{folder}/{path.name}" for path in self.path(folder).glob(pattern))
+        try:
+            names = [path.name for path in self.path(folder).iterdir()]
+        except (OSError, ValueError):
+            return []
+        return [f"{folder}/{name}" for name in sorted(fnmatch.filter(names, pattern))]
 
     def boot_id(self) -> str:
         # A container shares the node's kernel, so its own /proc tells the same.

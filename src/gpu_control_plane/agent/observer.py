@@ -1,6 +1,5 @@
 """Takes one look at the node after another: the bus, the driver, the toolkit and kubelet."""
 
-import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -9,14 +8,14 @@ from pathlib import Path
 import structlog
 from msgspec.structs import replace
 
-from gpu_control_plane.agent.child import find_libraries
-from gpu_control_plane.agent.cuda import run_kernel
+from gpu_control_plane.agent.child import find_libraries, stuck_children
+from gpu_control_plane.agent.cuda import CudaCheck
 from gpu_control_plane.agent.driver import NVML
 from gpu_control_plane.agent.faults import xid_cause
 from gpu_control_plane.agent.holders import gpu_allocations
 from gpu_control_plane.agent.host import Host
 from gpu_control_plane.agent.pod_resources import Allocation, KubeletUnreadable, list_allocations
-from gpu_control_plane.agent.readings import DriverReading, driver_verdict
+from gpu_control_plane.agent.readings import CardReading, DriverReading, driver_verdict
 from gpu_control_plane.agent.report import CardReport, NodeReport
 from gpu_control_plane.agent.state import StateFile
 from gpu_control_plane.agent.sysfs import Bus, Function
@@ -42,13 +41,15 @@ class Pace:
 
 
 class Observer:
+    """With `wake` it is resident: it runs beside a kubelet, and calls that when it has news."""
+
     def __init__(
-        self, host: Host, file: StateFile, pace: Pace, on_fault: Callable[[], None] = lambda: None
+        self, host: Host, file: StateFile, pace: Pace, wake: Callable[[], None] | None = None
     ) -> None:
         self._host = host
         self._file = file
-        self._pace = pace
-        self._on_fault = on_fault
+        self._resident = wake is not None
+        self._wake = wake or (lambda: None)
         self._bus = Bus(host)
         self._nvml = NVML(pace.deadline, pace.retry, self._xid)
         self._state = file.load()
@@ -59,10 +60,12 @@ class Observer:
         self._driver: tuple[DriverReading, str | None] = (DriverReading(), None)
         self._holders: tuple[Allocation, ...] | None = None
         self._kubelet_problem: str | None = None
-        self._cuda_failure: tuple[str | None, float] | None = None
+        self._cuda = CudaCheck(_CUDA_DEADLINES * pace.deadline, pace.retry, self._wake)
+        self._cuda_occasion = ""
 
     async def let_go(self) -> None:
         self._setting = None
+        await self._cuda.reset()
         await self._nvml.reset({})
 
     async def look(self, *, paused: bool = False, acknowledged: Collection[str] = ()) -> NodeReport:
@@ -84,7 +87,14 @@ class Observer:
         cuda = await self._check_cuda(look, cards) if verdict == "ready" else None
         toolkit = check_toolkit(self._host)
         return NodeReport(
-            boot_id, cards, verdict, toolkit, cuda, reading.versions, self._holders, paused
+            boot_id,
+            cards,
+            verdict,
+            toolkit,
+            cuda,
+            reading.versions,
+            self._holders,
+            paused and not stuck_children(),
         )
 
     def _xid(self, address: str, xid: int) -> None:
@@ -92,7 +102,7 @@ class Observer:
         log.warning("Xid", xid=xid, card=address, hardware_fault=is_fault)
         if is_fault and xid not in self._xids.setdefault(address, []):
             self._xids[address].append(xid)
-            self._on_fault()
+            self._wake()
 
     async def _ask_driver(self, functions: list[Function]) -> tuple[DriverReading, str]:
         self._libraries = find_libraries(self._host)
@@ -100,7 +110,8 @@ class Observer:
         # NVML counts the cards once, at its start.
         if (setting := (functions, module, self._libraries)) != self._setting:
             await self._nvml.reset(self._libraries)
-            self._setting, self._cuda_failure = setting, None
+            await self._cuda.reset()
+            self._setting = setting
         reading = await self._nvml.read([function.address for function in functions])
         bound = {function.pci.driver for function in functions}
         return reading, driver_verdict(reading.error, bound, module_loaded=module is not None)
@@ -115,8 +126,8 @@ class Observer:
         else:
             if allocations is not None:
                 self._holders = gpu_allocations(allocations, reading.cards.values())
-            elif self._holders is not None:
-                problem = "kubelet's PodResources socket is gone"
+            elif self._resident or self._holders is not None:
+                problem = "there is no pod-resources/kubelet.sock in kubelet's folder"
         if problem and problem != self._kubelet_problem:
             log.warning("cannot tell who holds the cards", problem=problem)
         self._kubelet_problem = problem
@@ -125,29 +136,26 @@ class Observer:
         occasion = f"{look.boot_id} {look.driver.versions.version}"
         if self._state.cuda_passed == occasion:
             return "ready"
-        failure, rest_until = self._cuda_failure or (None, 0)
-        if not look.fresh or self._kubelet_problem or time.monotonic() < rest_until:
-            return failure
-        address = await self._idle_card(cards)
-        if address is None:
-            return failure
-        seconds = _CUDA_DEADLINES * self._pace.deadline
-        result = await run_kernel(look.driver.cards[address], self._libraries, seconds)
-        if result == "ready":
+        if occasion != self._cuda_occasion:
+            await self._cuda.reset()
+            self._cuda_occasion = occasion
+        may_run = look.fresh and not self._kubelet_problem and self._cuda.result != "ready"
+        if may_run and self._cuda.is_due() and (idle := await self._idle_cards(look, cards)):
+            self._cuda.start(idle, self._libraries)
+            if not self._resident:
+                await self._cuda.finished()
+        if self._cuda.result == "ready":
             self._state = replace(self._state, cuda_passed=occasion)
             self._file.save(self._state)
-        else:
-            self._cuda_failure = (result or failure, time.monotonic() + self._pace.retry)
-        return result or failure
+        return self._cuda.result
 
-    async def _idle_card(self, cards: tuple[CardReport, ...]) -> str | None:
+    async def _idle_cards(self, look: Look, cards: tuple[CardReport, ...]) -> list[CardReading]:
         held = {uuid for uuid, _ in self._holders or ()}
-        for card in cards:
-            hardware, address = card.hardware, card.hardware.pci.address or ""
+        faulted = {card.hardware.pci.address for card in cards if card.fault}
+        return [
+            card
+            for address, card in look.driver.cards.items()
             # CUDA cannot use a card in MIG mode as a whole.
-            usable = (
-                hardware.uuid and not card.fault and not self._driver[0].cards[address].mig_mode
-            )
-            if usable and hardware.uuid not in held and await self._nvml.is_idle(address):
-                return address
-        return None
+            if card.uuid and card.uuid not in held and address not in faulted and not card.mig_mode
+            if await self._nvml.is_idle(address)
+        ]

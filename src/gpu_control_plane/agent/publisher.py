@@ -61,8 +61,7 @@ class Publisher:
         if stored is None:
             self._store.wrote(await self._client.create(_REPORTS, wanted, self._namespace))
         else:
-            if self._report.holders is None:
-                _keep_holders(stored.spec, wanted["spec"])
+            _take_over(self._report, stored.spec, wanted["spec"])
             labels = stored.metadata.labels | wanted["metadata"]["labels"]
             if (stored.spec, stored.metadata.labels) != (wanted["spec"], labels):
                 patch = [
@@ -74,14 +73,15 @@ class Publisher:
         self.published.set()
 
 
-def _keep_holders(stored: JSON, wanted: JSON) -> None:
-    """An agent that starts while kubelet is down takes over its predecessor's holders."""
-
-    def boot_id(spec: JSON) -> str:
-        return str(spec["features"]["attributes"]["gpu.node"]["elements"]["bootID"])
-
+def _take_over(report: NodeReport, stored: JSON, wanted: JSON) -> None:
+    """What a new agent cannot ask yet stays as its predecessor in this boot reported it."""
     with contextlib.suppress(KeyError):
-        if boot_id(stored) == boot_id(wanted):
-            wanted["features"]["instances"]["gpu.holder"] = stored["features"]["instances"][
-                "gpu.holder"
-            ]
+        old, new = stored["features"], wanted["features"]
+        old_node, new_node = (f["attributes"]["gpu.node"]["elements"] for f in (old, new))
+        if old_node["bootID"] != report.boot_id:
+            return
+        kept = ["gpu.holder"] if report.holders is None else []
+        if report.driver is None:  # It has been paused since it started.
+            kept += ["gpu.device", "gpu.mig"]
+            new_node |= {k: v for k, v in old_node.items() if k.startswith(("driver", "cuda"))}
+        new["instances"] |= {name: old["instances"][name] for name in kept}

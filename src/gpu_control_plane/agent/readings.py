@@ -20,12 +20,11 @@ class Failure(IntEnum):
 
     HUNG = -2
     CRASHED = -1
-    INVALID_ARGUMENT = 2
     NOT_SUPPORTED = 3
     NO_PERMISSION = 4
-    NOT_FOUND = 6
     DRIVER_NOT_LOADED = 9
     LIBRARY_NOT_FOUND = 12
+    FUNCTION_NOT_FOUND = 13
     GPU_IS_LOST = 15
     RESET_REQUIRED = 16
     VERSION_MISMATCH = 18
@@ -52,6 +51,13 @@ class CardReading(Value, frozen=True, rename=None):
     pages_pending: int | None = None
     recovery_action: int | None = None
     errors: dict[str, int] = msgspec.field(default_factory=dict)
+
+    @property
+    def fate(self) -> int | None:
+        """Whether the driver hung on this card, or crashed before it could name it."""
+        if Failure.HUNG in self.errors.values():
+            return Failure.HUNG
+        return Failure.CRASHED if self.errors.get("uuid") == Failure.CRASHED else None
 
 
 class DriverReading(Value, frozen=True):

@@ -107,7 +107,7 @@ class Agent:
             self._paused = paused
             self._wake.set()
             if paused and self._looking:
-                self._looking.cancel()  # It may be waiting out a hang, or running the kernel.
+                self._looking.cancel()  # It may be waiting out a hang.
 
     def _device_changed(self, old: GPUDevice | None, new: GPUDevice | None) -> None:
         if new and new.spec.acknowledged_fault != (old.spec.acknowledged_fault if old else ""):
@@ -128,9 +128,10 @@ class Agent:
         except asyncio.CancelledError:
             await self._observer.let_go()  # Its next answer would be to the wrong question.
             raise
-        except ScanFailed as error:
+        except Exception as error:  # The next look may go better, and meanwhile we are unready.
             if str(error) != self._problem:
-                log.error("publishing nothing", problem=str(error))
+                unexpected = not isinstance(error, ScanFailed)
+                log.error("publishing nothing", problem=str(error), exc_info=unexpected)
             self._problem = str(error)
             self._publisher.publish(None)
         else:

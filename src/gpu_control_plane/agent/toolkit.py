@@ -85,6 +85,8 @@ def _nvidia_runtimes(table: Any) -> Iterator[str]:
 
 
 def _is_absent(host: Host, program: str) -> bool:
-    """Only if we can see its folder: the agent may have been given a part of the node's files."""
+    """Only if we can see /usr/bin or the like: the agent may have been given a part of the node."""
     path = PurePosixPath(program)
-    return path.is_absolute() and host.exists(str(path.parent)) and not host.exists(program)
+    return (
+        path.is_absolute() and host.exists("/".join(path.parts[1:3])) and not host.exists(program)
+    )

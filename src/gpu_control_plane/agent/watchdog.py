@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gpu_control_plane.agent.faults import SKIPPED, next_fault, standing_cause, xid_cause
+from gpu_control_plane.agent.faults import SKIPPED, could_see, next_fault, standing_cause, xid_cause
 from gpu_control_plane.agent.readings import CardReading, DriverReading, hardware_of
 from gpu_control_plane.agent.report import CardReport
 from gpu_control_plane.agent.state import Seen, State
@@ -48,12 +48,12 @@ def judge(
         if standing and standing.reason == SKIPPED and address not in skipped_before:
             standing = None  # A card on its way to another kernel driver looks so for a moment.
         by_address = faults.pop(address, None)
+        old = faults.pop(uuid or address, None) or (by_address if same_model else None)
         fault = next_fault(
-            faults.pop(uuid or address, None) or (by_address if same_model else None),
+            old,
             standing=standing,
             raised=xid_cause(look.xids.get(address, ())),
-            # A card that has been given to a virtual machine will never be examined again.
-            examined=look.fresh and bool(reading.uuid or function.pci.driver == "vfio-pci"),
+            examined=look.fresh and old is not None and could_see(old.reason, function, reading),
             acknowledged=acknowledged,
             boot_id=look.boot_id,
             card=uuid or address,

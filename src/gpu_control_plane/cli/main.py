@@ -1,7 +1,6 @@
 """The commands and their flags. Each imports its work only when it runs, so --help is instant."""
 
 import contextlib
-import json
 import re
 import sys
 from pathlib import Path
@@ -11,6 +10,7 @@ import typer
 
 from gpu_control_plane.api.names import NAMESPACE
 from gpu_control_plane.cli import decision_commands
+from gpu_control_plane.cli.agent import become_agent
 from gpu_control_plane.cli.options import (
     Config,
     Context,
@@ -211,19 +211,17 @@ def agent(
         duration(deadline, "--deadline", shortest="1s").total_seconds(),
     )
     _require_extra("agent", "pynvml", "grpc")
-
-    from gpu_control_plane.agent.host import Host
-    from gpu_control_plane.agent.observer import Pace
-    from gpu_control_plane.agent.run import Agent, Options, look_once
-    from gpu_control_plane.cli import runtime
-
-    options = Options(node, namespace, Host(host_root), state_dir, Pace(*seconds), probes)
-    runtime.start_logging(verbose=False)
-    if once:
-        typer.echo(json.dumps(runtime.run(look_once(options)), indent=2))
-        return
-    with contextlib.suppress(runtime.Stopped):
-        runtime.with_client(kubeconfig, context, lambda client: Agent(client, options).run())
+    become_agent(
+        node=node,
+        namespace=namespace,
+        host_root=host_root,
+        state_dir=state_dir,
+        pace=seconds,
+        probes=probes,
+        once=once,
+        kubeconfig=kubeconfig,
+        context=context,
+    )
 
 
 @config_app.command("webhook")

@@ -97,7 +97,7 @@ def _start(plane: ControlPlane, settings: Settings, command: str, *flags: str) -
     config = plane.kubeconfig.with_name(f"{command}.json")
     config.write_bytes(msgspec.json.encode(settings))
     common = (f"--kubeconfig={plane.kubeconfig}", f"--config={config}")
-    argv = [sys.executable, "-m", "gpu_control_plane", command, *common, *flags]
+    argv = [sys.executable, "-P", "-m", "gpu_control_plane", command, *common, *flags]
     plane.processes.start(command, argv, os.environ)
 
 

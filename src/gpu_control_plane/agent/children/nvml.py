@@ -94,6 +94,13 @@ def _recovery_action(handle: Any) -> int:
     return int(field.value.uiVal)
 
 
+def _processes(handle: Any) -> int:
+    try:
+        return len(nvml.nvmlDeviceGetComputeRunningProcesses_v3(handle))
+    except nvml.NVMLError_FunctionNotFound:
+        return len(nvml.nvmlDeviceGetComputeRunningProcesses_v2(handle))
+
+
 def _watch(handle: Any) -> bool:
     global _events
     if _events is None:
@@ -138,7 +145,7 @@ _CARD_FACTS: dict[str, Callable[[Any], Any]] = {
     "remapped_rows": nvml.nvmlDeviceGetRemappedRows,
     "pages_pending": nvml.nvmlDeviceGetRetiredPagesPendingStatus,
     "recovery_action": _recovery_action,
-    "processes": lambda handle: len(nvml.nvmlDeviceGetComputeRunningProcesses(handle)),
+    "processes": _processes,
 }
 
 
@@ -150,6 +157,8 @@ def main() -> None:
             _say(value=_CARD_FACTS[fact](_handle(address)) if address else _DRIVER_FACTS[fact]())
         except nvml.NVMLError as error:
             _say(error=error.value)
+        except nvml.NVMLLibraryMismatchError:
+            _say(error=nvml.NVML_ERROR_FUNCTION_NOT_FOUND)
         except UnicodeError:
             _say(error=nvml.NVML_ERROR_CORRUPTED_INFOROM)
     os._exit(0)
