@@ -10,6 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.kube.core import NODES
 from gpu_control_plane.sandbox import manifests
 from gpu_control_plane.sandbox.binaries import find_binaries
@@ -46,7 +47,7 @@ async def measure(folder: Path) -> None:
     ]
 
     async with control_plane(await find_binaries()) as plane, plane.client() as client:
-        await prepare(plane, client)
+        await prepare(plane, client, Settings(), webhook_url="")
         await client.create(NODES, manifests.node(host))
         flags = ("--node=n", f"--host-root={node.root}", f"--kubeconfig={plane.kubeconfig}")
         argv = [sys.executable, "-m", "gpu_control_plane", "agent", *flags]

@@ -1,11 +1,30 @@
-"""A node's files with the stub driver, for the agent's tests."""
+"""The real programs, and a node's files with the stub driver."""
 
+import asyncio
 import tempfile
 from pathlib import Path
 
 import pytest
 
+from gpu_control_plane.sandbox.binaries import fetch_once, find_binaries
+from tests.support.chart import HELM_3, Helm
 from tests.support.node import NodeFiles, build_stub
+
+
+@pytest.fixture(scope="session")
+def binaries():
+    return asyncio.run(find_binaries())
+
+
+@pytest.fixture(scope="session")
+def helm(binaries, tmp_path_factory):
+    return Helm(binaries, tmp_path_factory.mktemp("helm"))
+
+
+@pytest.fixture(scope="session")
+def helm3(tmp_path_factory):
+    folder = asyncio.run(fetch_once(*HELM_3))
+    return Helm(folder, tmp_path_factory.mktemp("helm"))
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-# Generated from src/gpu_control_plane/api by `make generate`. Do not edit.
+# Generated from src/gpu_control_plane by `make generate`. Do not edit.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

@@ -1,37 +1,30 @@
-"""One control plane serves every test here. Each test leaves it empty."""
+"""One control plane serves every test here. Each leaves only the chart's permissions in it."""
 
-import asyncio
 import contextlib
 
 import pytest
 
+from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.kube.kubeconfig import find_connection
-from gpu_control_plane.sandbox.binaries import find_binaries
 from gpu_control_plane.sandbox.cluster import control_plane, prepare
-from tests.support.cluster import Cluster
+from tests.support.cluster import Cluster, entered
 from tests.support.proxy import Proxy
 
 
-@pytest.fixture(scope="session")
-def binaries():
-    return asyncio.run(find_binaries())
-
-
-@pytest.fixture(scope="session")
-def plane(binaries):
-    stack = contextlib.AsyncExitStack()
-
-    async def start():
-        plane = await stack.enter_async_context(control_plane(binaries))
+@contextlib.asynccontextmanager
+async def _installed(binaries, folder):
+    async with control_plane(binaries) as plane:
         async with plane.client() as client:
-            await prepare(plane, client)
-        return plane
+            await prepare(plane, client, Settings(), webhook_url="")
+            # Tests start processes in place of the chart's pods, under its service accounts.
+            await Cluster(plane, client, folder).reset()
+        yield plane
 
-    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
-        try:
-            yield runner.run(start())
-        finally:
-            runner.run(stack.aclose())
+
+@pytest.fixture(scope="session")
+def plane(binaries, tmp_path_factory):
+    with entered(_installed(binaries, tmp_path_factory.mktemp("plane"))) as plane:
+        yield plane
 
 
 @contextlib.asynccontextmanager

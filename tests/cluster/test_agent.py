@@ -21,7 +21,7 @@ FIRST, SECOND = HOST.cards
 async def registered(cluster, node):
     node.build(HOST)
     await cluster.client.create(NODES, manifests.node(HOST))
-    await cluster.fleet.publish(manifests.worker_feature(HOST))
+    await cluster.publish(manifests.worker_feature(HOST))
 
 
 def ctl(cluster, *args, **options):

@@ -17,8 +17,8 @@ from gpu_control_plane.kube.core import NODES, PODS
 from gpu_control_plane.kube.errors import APIError
 from gpu_control_plane.kube.lease import LEASES
 from gpu_control_plane.sandbox import manifests
-from gpu_control_plane.sandbox.control_plane import NAMESPACES
-from gpu_control_plane.sandbox.crds import install_crds, node_feature_crd, our_crds
+from gpu_control_plane.sandbox.cluster import stand_in_for_nfd
+from gpu_control_plane.sandbox.crds import install_crds, node_feature_crd
 from gpu_control_plane.sandbox.machines import T4, machine, mixed_fleet
 from tests.support.cluster import until
 from tests.support.commands import error_of, gpuctl
@@ -150,7 +150,7 @@ async def test_a_malformed_report_spoils_only_its_own_node(cluster):
     await cluster.fleet.add(machine("bad", T4))
     report = manifests.report(machine("bad", T4), NAMESPACE)
     rows(report, "gpu.device")[0]["address"] = "\u2603" * 10_000
-    await cluster.fleet.publish(report)
+    await cluster.publish(report)
     await cluster.with_inventory(HOST)
     condition = await cluster.until_condition("bad", "InventoryComplete", "MalformedReport")
     assert "gpu.device[0].address" in condition.message
@@ -251,9 +251,10 @@ async def test_a_taken_port_is_one_line(cluster):
 
 async def test_it_waits_for_nfds_crd_and_outlives_it_and_the_api_server(bare_cluster):
     cluster, plane = bare_cluster, bare_cluster.plane
-    for namespace in (NAMESPACE, manifests.NFD_NAMESPACE):
-        await cluster.client.create(NAMESPACES, {"metadata": {"name": namespace}})
-    await install_crds(cluster.client, our_crds(), plane.processes)
+    await stand_in_for_nfd(plane, cluster.client)
+    cluster.helm.install()
+    await cluster.client.delete(CRDS, NODE_FEATURES.full_name)
+    await until(lambda: NODE_FEATURES.full_name not in cluster.kubectl("get", "crds"))
     controller = cluster.start("controller", "--no-leader-elect")
 
     async def lacks_the_crd():

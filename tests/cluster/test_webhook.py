@@ -9,13 +9,11 @@ from datetime import timedelta
 
 import aiohttp
 import pytest
-import yaml
 from aiohttp import web
 
 from gpu_control_plane.admission.certificates import Issued
 from gpu_control_plane.admission.claims import Claims, Lookup
-from gpu_control_plane.admission.configuration import CONFIGURATIONS
-from gpu_control_plane.admission.issuer import SECRETS
+from gpu_control_plane.admission.issuer import CONFIGURATIONS, SECRETS
 from gpu_control_plane.admission.pods import ClaimReference
 from gpu_control_plane.admission.run import MAX_BODY_BYTES
 from gpu_control_plane.api.names import MODULE, NAMESPACE, WEBHOOK_SECRET
@@ -26,7 +24,7 @@ from gpu_control_plane.kube.objects import Resource
 from gpu_control_plane.sandbox.processes import LOOPBACK
 from tests.support.admission import BOTH, CLAIMS, TEMPLATES, claim_spec, claiming, pod_with, review
 from tests.support.cluster import Service, gained, until
-from tests.support.commands import error_of, gpuctl
+from tests.support.commands import error_of
 from tests.support.proxy import Proxy
 
 ONE_GPU = {"nvidia.com/gpu": "1"}
@@ -166,7 +164,7 @@ async def test_it_waits_for_its_configuration_and_refills_the_bundle(cluster):
         return "there is no MutatingWebhookConfiguration" in (await webhook.get("/readyz"))[1]
 
     await until(says_why)
-    manifest = yaml.safe_load(gpuctl("config", "webhook", "--url", webhook.url).stdout)
+    manifest = cluster.webhook_configuration(webhook)
     for verb in ("create", "replace"):
         cluster.kubectl(verb, "-f", cluster.file(manifest))
 

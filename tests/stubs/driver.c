@@ -10,13 +10,17 @@
 #include <string.h>
 #include <unistd.h>
 
+#ifndef STUB_FOLDER /* set where nothing can pass a variable: in a pod */
+#define STUB_FOLDER getenv("STUB_DRIVER")
+#endif
+
 enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, TOO_SMALL = 7, TIMEOUT = 10 };
 typedef unsigned long long u64;
 typedef const char *Handle; /* a folder */
 
 static char *path_of(const char *folder, const char *name) {
     static __thread char path[1024];
-    snprintf(path, sizeof path, "%s/%s/%s", getenv("STUB_DRIVER"), folder, name);
+    snprintf(path, sizeof path, "%s/%s/%s", STUB_FOLDER, folder, name);
     return path;
 }
 

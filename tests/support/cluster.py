@@ -9,10 +9,9 @@ import time
 import uuid
 
 import aiohttp
+import yaml
 
-from gpu_control_plane.admission.configuration import CONFIGURATIONS, configuration
-from gpu_control_plane.admission.issuer import SECRETS
-from gpu_control_plane.api.config import parse_config
+from gpu_control_plane.admission.issuer import CONFIGURATIONS, SECRETS
 from gpu_control_plane.api.device import DEVICES
 from gpu_control_plane.api.names import NAMESPACE, split_device_name
 from gpu_control_plane.api.nfd import NODE_FEATURES
@@ -26,14 +25,17 @@ from gpu_control_plane.kube.events import EVENTS
 from gpu_control_plane.kube.lease import LEASES
 from gpu_control_plane.kube.objects import Resource
 from gpu_control_plane.sandbox import manifests
-from gpu_control_plane.sandbox.fleet import Fleet
+from gpu_control_plane.sandbox.accounts import Accounts
+from gpu_control_plane.sandbox.fleet import Fleet, publish
 from gpu_control_plane.sandbox.manifests import NFD_NAMESPACE
 from gpu_control_plane.sandbox.processes import LOOPBACK, free_port
 from tests.support.admission import CLAIMS, TEMPLATES
+from tests.support.chart import Helm, one
 from tests.support.commands import GPUCTL, environment
 
 PATIENCE = 90
 CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
+DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
 
 
 async def until(probe, expected=True):
@@ -62,6 +64,17 @@ async def running(work):
             await task
 
 
+@contextlib.contextmanager
+def entered(manager):
+    """An asynchronous context for a session's fixture, whose tests each have their own loop."""
+    stack = contextlib.AsyncExitStack()
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        try:
+            yield runner.run(stack.enter_async_context(manager))
+        finally:
+            runner.run(stack.aclose())
+
+
 def gained(pod):
     """The pod's tolerations, less those that Kubernetes gives to every pod."""
     tolerations = pod["spec"].get("tolerations", [])
@@ -73,9 +86,8 @@ class Service:
 
     def __init__(self, args, folder):
         self.address = f"{LOOPBACK}:{free_port()}"
-        scheme, flag = (
-            ("https", "--listen") if args[0] == "webhook" else ("http", "--metrics-address")
-        )
+        flag = "--listen" if args[0] == "webhook" else "--metrics-address"
+        scheme = "https" if args[0] == "webhook" or "--secure-metrics" in args else "http"
         self.url = f"{scheme}://{self.address}"
         self._log = folder / f"{uuid.uuid4()}.log"
         with self._log.open("w") as log:
@@ -85,10 +97,11 @@ class Service:
     def log(self):
         return self._log.read_text()
 
-    async def get(self, path):
+    async def get(self, path, token=None):
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
         async with (
             aiohttp.ClientSession() as session,
-            session.get(self.url + path, ssl=False) as response,
+            session.get(self.url + path, ssl=False, headers=headers) as response,
         ):
             return response.status, await response.text()
 
@@ -126,7 +139,9 @@ class Cluster:
     def __init__(self, plane, client, folder):
         self.plane = plane
         self.client = client
-        self.fleet = Fleet(client, NAMESPACE)
+        self.accounts = Accounts(plane, client)
+        self.fleet = Fleet(client, self.accounts)
+        self.helm = Helm(plane.binaries, folder, plane.kubeconfig)
         self.folder = folder
         self._services = []
 
@@ -139,9 +154,22 @@ class Cluster:
         config = self.file({"inventory": {"resyncPeriod": "1s"}} | (settings or {}))
         return self._launch([*args, "--config", config], kubeconfig)
 
+    def token(self, component, node=None):
+        bound = ["--bound-object-kind=Node", f"--bound-object-name={node}"] if node else []
+        account = f"gpu-control-plane-{component}"
+        return self.kubectl("create", "token", account, "-n", NAMESPACE, *bound).strip()
+
+    def kubeconfig_of(self, component, node=None):
+        config = yaml.safe_load(self.plane.kubeconfig.read_text())
+        config["users"][0]["user"] = {"token": self.token(component, node)}
+        return config
+
     def _launch(self, args, kubeconfig):
-        kubeconfig = self.file(kubeconfig) if kubeconfig else self.plane.kubeconfig
-        self._services.append(Service([*args, "--kubeconfig", kubeconfig], self.folder))
+        """It runs under the chart's account for that command, also through a proxy."""
+        config = self.kubeconfig_of(args[0], node="n" if args[0] == "agent" else None)
+        if kubeconfig:
+            config["clusters"][0]["cluster"] = kubeconfig["clusters"][0]["cluster"]
+        self._services.append(Service([*args, "--kubeconfig", self.file(config)], self.folder))
         return self._services[-1]
 
     async def controller(self, *flags, **options):
@@ -154,11 +182,16 @@ class Cluster:
     async def webhook(self, *flags, settings=None, **options):
         """Start one, and have the API server call it."""
         service = self.start("webhook", *flags, settings=settings, **options)
-        isolation = parse_config([settings or {}]).settings.isolation
-        await self.client.create(CONFIGURATIONS, configuration(isolation, NAMESPACE, service.url))
+        await self.client.create(CONFIGURATIONS, self.webhook_configuration(service, settings))
         await service.ready()
         await until(self.admits_with_toleration)
         return service
+
+    def webhook_configuration(self, service, settings=None):
+        return one(self.helm.render(settings, webhookURL=service.url), CONFIGURATIONS.kind)
+
+    async def publish(self, feature):
+        await publish(self.client, feature)
 
     async def admits_with_toleration(self):
         manifest = self.file(manifests.pod("probe", {"nvidia.com/gpu": "1"}))
@@ -274,6 +307,8 @@ class Cluster:
             (NODE_FEATURES, NFD_NAMESPACE),
             (NODES, ""),
             (DAEMON_SETS, "default"),
+            (DAEMON_SETS, NAMESPACE),
+            (DEPLOYMENTS, NAMESPACE),
             (PODS, NAMESPACE),
             (PODS, "default"),
             (CLAIMS, "default"),

@@ -27,6 +27,7 @@ class Proxy:
         credential = await self._upstream.credentials()
         tls = self._upstream.tls_context(credential.certificate)
         self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=tls, limit=0))
+        self._anonymous = self._upstream.tls_context(b"")
         self._runner = web.ServerRunner(web.Server(self._forward, handler_cancellation=True))
         await self._runner.setup()
         await web.TCPSite(self._runner, LOOPBACK, int(self.url.rpartition(":")[2])).start()
@@ -67,13 +68,18 @@ class Proxy:
             return refusal
         await self.before(request)
         transport = request.transport
+        headers = {"Content-Type": request.content_type, "Accept-Encoding": "identity"}
+        # A caller with a token keeps its identity. Any other is the administrator.
+        if token := request.headers.get("Authorization"):
+            headers["Authorization"] = token
         self._open.add(transport)
         try:
             async with self._session.request(
                 request.method,
                 self._upstream.server + request.path_qs,
                 data=await request.read(),
-                headers={"Content-Type": request.content_type, "Accept-Encoding": "identity"},
+                headers=headers,
+                ssl=self._anonymous if token else True,
             ) as answer:
                 response = web.StreamResponse(status=answer.status)
                 with contextlib.suppress(ConnectionError):

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 
-from gpu_control_plane.api.names import NAMESPACE, device_name
+from gpu_control_plane.api.names import KNOWN_LABEL, NAMESPACE, device_name
 from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.inventory.dry_run import applied
 from gpu_control_plane.inventory.plan import plan_node
@@ -84,6 +84,7 @@ class World:
         self.has_ordinary_node = True
         self.taints = []
         self.annotations = {}
+        self.known = None
         self.events = []
         self.show(host, sources)
 
@@ -106,8 +107,10 @@ class World:
     def view(self):
         self.node["metadata"] |= {"uid": self.node_uid, "annotations": self.annotations}
         self.node["spec"] = self.node.get("spec", {}) | {"taints": self.taints}
+        labels = self.node["metadata"]["labels"] | ({KNOWN_LABEL: self.known} if self.known else {})
+        node = self.node | {"metadata": self.node["metadata"] | {"labels": labels}}
         objects = [
-            decoded(NODES, self.node) if self.node_exists else None,
+            decoded(NODES, node) if self.node_exists else None,
             *(decoded(FEATURES, f) for f in (self.report, self.nfd, *self.others) if f),
             *(decoded(PODS, pod) for pod in self.pods),
             self.state,
@@ -125,6 +128,7 @@ class World:
         if view.node:
             self.taints = msgspec.json.decode(msgspec.json.encode(view.node.spec.taints))
             self.annotations = view.node.metadata.annotations
+            self.known = view.node.metadata.labels.get(KNOWN_LABEL)
         self.state = view.state
         self.devices = {device.metadata.name: device for device in view.devices}
         self.events += [event for write in writes for event in write.events]

@@ -10,12 +10,6 @@ from gpu_control_plane.api.names import device_name, report_name
 from gpu_control_plane.kube.names import DNS_SUBDOMAIN, LABEL_VALUE, label_value
 from gpu_control_plane.kube.selectors import parse_selector
 from gpu_control_plane.kube.writes import merge_patch
-from gpu_control_plane.sandbox.crds import module_folder, our_crds
-
-
-def test_the_committed_crds_are_current():
-    committed = {path.name: path.read_text() for path in (module_folder() / "crds").iterdir()}
-    assert committed == crds.files(), "run `make generate`"
 
 
 def undescribed(schema, path):
@@ -25,7 +19,7 @@ def undescribed(schema, path):
         yield from undescribed(field, f"{path}.{name}")
 
 
-@pytest.mark.parametrize("crd", our_crds(), ids=lambda crd: crd["metadata"]["name"])
+@pytest.mark.parametrize("crd", crds.definitions(), ids=lambda crd: crd["metadata"]["name"])
 def test_every_field_has_a_description(crd):
     assert list(undescribed(crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"], "")) == []
 

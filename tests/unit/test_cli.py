@@ -134,7 +134,7 @@ def test_an_unreachable_cluster_is_one_line(tmp_path, command):
         ["controller", "--namespace", "A/b"],
         ["inspect", "-f", "-", "--config", "-"],
         ["demo", "--nodes", "0"],
-        ["config", "webhook", "--url", "https://"],
+        ["agent", "--node=n", "--metrics-address=:1", "--probe-address=:2"],
         ["webhook", "--cert-lifetime", "1s"],
     ],
 )

@@ -221,7 +221,7 @@ def test_other_peoples_conditions_survive():
     status = msgspec.structs.replace(world.state.status, conditions=(theirs,))
     world.state = msgspec.structs.replace(world.state, status=status)
     assert world.settle().condition("Billed") == theirs
-    assert len(world.state.status.conditions) == 8
+    assert len(world.state.status.conditions) == 9
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import yaml
 from gpu_control_plane.api.config import BadSettings, parse_config
 from gpu_control_plane.api.durations import parse_duration
 from gpu_control_plane.api.settings import DeviceApproval, Settings
+from tests.support.settings import ACCEPTED, REFUSED
 
 AUTOMATIC = Settings(device_approval=DeviceApproval("Automatic"))
 HEAD = (
@@ -44,6 +45,11 @@ def test_good_settings(text, settings):
     assert parse(text) == (settings, None)
 
 
+@pytest.mark.parametrize("text", ACCEPTED)
+def test_the_controller_accepts_the_shared_cases(text):
+    assert parse(text).warning is None
+
+
 @pytest.mark.parametrize(
     "body",
     [
@@ -63,39 +69,7 @@ def test_a_module_config_that_a_cluster_would_refuse_is_read_as_meant(body):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (
-            "deviceApproval: {mode: auto}",
-            'deviceApproval.mode: "auto" is not allowed; allowed: Automatic, Manual, Selector',
-        ),
-        (
-            "inventory: {resyncPeriode: 1m}",
-            "inventory.resyncPeriode: unknown field (did you mean resyncPeriod?); "
-            "allowed: resyncPeriod, retention",
-        ),
-        (
-            "inventory: {retention: 30d}",
-            'inventory.retention: "30d" is not allowed; expected a dur',
-        ),
-        ("inventory: {resyncPeriod: 30}", "inventory.resyncPeriod: 30 is not allowed"),
-        ("inventory: {resyncPeriod: 0s}", "inventory.resyncPeriod: '0s' is too short"),
-        ("inventory: {retention: 9999999999h}", "inventory.retention: '9999999999h' is longer"),
-        (
-            "isolation: {enabled: 'false'}",
-            'isolation.enabled: "false" is not allowed; expected true',
-        ),
-        ("isolation: {taint: {effect: NoExecute}}", "allowed: NoSchedule, PreferNoSchedule"),
-        ("isolation: {taint: {value: true}}", "isolation.taint.value: true is not allowed"),
-        ("isolation: {ignoreDaemonSets: [a/b, c]}", "isolation.ignoreDaemonSets[1]: "),
-        ("isolation: {taint: {key: node.kubernetes.io/x}}", "isolation.taint.key: Kubernetes"),
-        ("managedNodes: {labelKey: a b}", "managedNodes.labelKey: "),
-        ("deviceApproval: {mode: Selector}", "deviceApproval.selector: is required"),
-        ("deviceApproval: {selector: {a: b}}", "deviceApproval.selector.a: unknown field"),
-        ("deviceApproval: {selector: {matchLabels: {a b: c}}}", 'selector.matchLabels: "a b"'),
-        ("deviceApproval: {selector: {matchLabels: {a: }}}", "selector.matchLabels.a: null"),
-        (
-            "deviceApproval: {selector: {matchExpressions: [{key: a, operator: In}]}}",
-            "deviceApproval.selector.matchExpressions[0]: In needs values",
-        ),
+        *REFUSED,
         ("[1]", "expected a mapping"),
         ("{}\n---\n{}", "holds 2 documents"),
         (HEAD + "spec: {setings: {}}", "spec.setings: unknown field (did you mean settings?)"),

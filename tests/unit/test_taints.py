@@ -31,7 +31,10 @@ def test_the_taint_and_its_note_go_in_one_patch_that_keeps_the_others():
     world.taints = [FOREIGN]
     [write] = [write for write in world.plan().writes if write.resource is NODES]
     assert write.patch() == {
-        "metadata": {"annotations": {"gpu.deckhouse.io/taint": ENFORCED}},
+        "metadata": {
+            "annotations": {"gpu.deckhouse.io/taint": ENFORCED},
+            "labels": {"gpu.deckhouse.io/known": "true"},
+        },
         "spec": {"taints": [FOREIGN, {"key": KEY, "value": "present", "effect": "NoSchedule"}]},
     }
     assert world.settle().verdict("Isolated") == ("True", "Tainted")

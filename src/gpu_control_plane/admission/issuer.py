@@ -13,7 +13,6 @@ from urllib.parse import urlsplit
 import structlog
 
 from gpu_control_plane.admission.certificates import Issued, bundle_with, needs_renewal, to_serve
-from gpu_control_plane.admission.configuration import CONFIGURATIONS
 from gpu_control_plane.admission.tls import CHECK_SECONDS, ServingCertificate
 from gpu_control_plane.api.names import MODULE, WEBHOOK, WEBHOOK_SECRET
 from gpu_control_plane.kube.client import Client
@@ -24,6 +23,11 @@ from gpu_control_plane.kube.writes import version_guard
 log = structlog.get_logger()
 
 SECRETS: Resource[JSON] = Resource("v1", "Secret", "secrets")
+CONFIGURATIONS: Resource[JSON] = Resource(
+    "admissionregistration.k8s.io/v1",
+    "MutatingWebhookConfiguration",
+    "mutatingwebhookconfigurations",
+)
 
 _KEYS = ("tls.crt", "tls.key", "ca.crt")
 
@@ -67,9 +71,7 @@ class Issuer:
         self._current = to_serve(self._current, stored, self._trusted, now)
         self._serving.use(self._current.certificate, self._current.key)
         if not clients:
-            self.problem = (
-                f"there is no {CONFIGURATIONS.kind} {MODULE}; see `gpuctl config webhook`"
-            )
+            self.problem = f"there is no {CONFIGURATIONS.kind} {MODULE}; the chart installs it"
             return
         bundles = (self._trusted, *map(_bundle, clients))
         is_trusted = all(self._current.authority in bundle for bundle in bundles)

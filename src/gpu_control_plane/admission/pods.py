@@ -1,4 +1,7 @@
-"""What makes a pod a GPU pod. The webhook and the controller's repair share this."""
+"""What makes a pod a GPU pod. The webhook and the controller's repair share this.
+
+The chart's webhook-configuration.yaml says the same in CEL, to spare other pods the call.
+"""
 
 import re
 from typing import NamedTuple

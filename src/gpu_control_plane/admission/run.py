@@ -10,13 +10,13 @@ from aiohttp import web
 
 from gpu_control_plane.admission import metrics
 from gpu_control_plane.admission.claims import Claims
-from gpu_control_plane.admission.configuration import PATH
 from gpu_control_plane.admission.issuer import Issuer
 from gpu_control_plane.admission.review import NotAReview, answer
 from gpu_control_plane.admission.tls import CertificateFolder, ServingCertificate
 from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.kube.client import Client
-from gpu_control_plane.kube.serving import probes, serving
+from gpu_control_plane.kube.gate import Gate
+from gpu_control_plane.kube.serving import metrics_route, probes, serving
 
 log = structlog.get_logger()
 
@@ -32,6 +32,7 @@ class Options:
     port: int
     cert_dir: Path | None
     cert_lifetime: timedelta
+    secure_metrics: bool
 
 
 async def run_webhook(client: Client | None, options: Options) -> None:
@@ -44,9 +45,11 @@ async def run_webhook(client: Client | None, options: Options) -> None:
         assert client
         source = Issuer(client, options.namespace, options.cert_lifetime, certificate)
     claims = Claims(client, options.settings.isolation.device_classes) if client else None
+    gate = Gate(client).check if client and options.secure_metrics else None
 
     app = web.Application(client_max_size=MAX_BODY_BYTES)
-    app.add_routes([_mutate_pods(options.settings, claims), *probes(lambda: [source.problem])])
+    app.add_routes([_mutate_pods(options.settings, claims), metrics_route(gate=gate)])
+    app.add_routes(probes(lambda: [source.problem]))
     async with asyncio.TaskGroup() as tasks:
         upkeep = tasks.create_task(source.run())
         await certificate.loaded.wait()
@@ -67,4 +70,4 @@ def _mutate_pods(settings: Settings, claims: Claims | None) -> web.RouteDef:
             metrics.REVIEWS.labels(result).inc()
         return web.Response(body=body, content_type="application/json")
 
-    return web.post(PATH, handle)
+    return web.post("/mutate-pods", handle)

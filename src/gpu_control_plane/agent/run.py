@@ -23,7 +23,7 @@ from gpu_control_plane.kube.core import NODES, Node
 from gpu_control_plane.kube.informer import Informer
 from gpu_control_plane.kube.names import label_value
 from gpu_control_plane.kube.objects import JSON
-from gpu_control_plane.kube.serving import probes, serving
+from gpu_control_plane.kube.serving import metrics_route, probes, serving
 from gpu_control_plane.kube.store import Store
 
 log = structlog.get_logger()
@@ -39,6 +39,7 @@ class Options:
     state_dir: Path | None
     pace: Pace
     probes: tuple[str, int] | None
+    with_metrics: bool = True
 
     def state_file(self, *, read_only: bool = False) -> StateFile:
         return StateFile(self.state_dir or self.host.path(_STATE_FOLDER), read_only=read_only)
@@ -80,6 +81,7 @@ class Agent:
             if self._options.probes:
                 app = web.Application()
                 app.add_routes(probes(self._problems))
+                app.add_routes([metrics_route()] if self._options.with_metrics else [])
                 await stack.enter_async_context(serving(app, *self._options.probes))
             tasks = await stack.enter_async_context(asyncio.TaskGroup())
             for informer in self._informers:

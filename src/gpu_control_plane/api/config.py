@@ -7,17 +7,20 @@ import msgspec
 import yaml
 
 from gpu_control_plane.api.names import MODULE
-from gpu_control_plane.api.schema import schema_of
-from gpu_control_plane.api.settings import BadField, Settings
-from gpu_control_plane.api.validation import problems, without_nulls
+from gpu_control_plane.api.rules import broken_rules
+from gpu_control_plane.api.schema import schema_with_defaults
+from gpu_control_plane.api.settings import Settings
+from gpu_control_plane.api.validation import problems, with_defaults
 from gpu_control_plane.documents.files import display_name, read_documents
 from gpu_control_plane.errors import Error
 from gpu_control_plane.kube.objects import JSON
 
+SETTINGS_SCHEMA = schema_with_defaults(Settings)
+
 _SPEC_FIELDS: JSON = {
     "enabled": {"type": "boolean"},
     "version": {"type": "integer", "enum": [1]},
-    "settings": schema_of(Settings),
+    "settings": SETTINGS_SCHEMA,
     "source": {"type": "string"},
     "updatePolicy": {"type": "string"},
     "maintenance": {"type": "string"},
@@ -58,7 +61,7 @@ def parse_config(documents: list[Any]) -> Config:
         raise BadSettings(f"holds {len(documents)} documents; settings are one")
     if not documents:
         return Config(Settings(), "is empty, so every setting has its default")
-    _check(documents[0], _SPEC_FIELDS["settings"])
+    _check(documents[0], SETTINGS_SCHEMA)
     return Config(_convert(documents[0], prefix=""))
 
 
@@ -107,9 +110,7 @@ def _check(value: Any, schema: JSON) -> None:
 
 
 def _convert(settings: JSON, prefix: str) -> Settings:
-    try:
-        return msgspec.convert(without_nulls(settings), Settings)
-    except msgspec.ValidationError as error:
-        problem, _, path = str(error).partition(" - at `$.")
-        joint = "." if isinstance(error.__cause__, BadField) else ": "
-        raise BadSettings(f"{prefix}{path.rstrip('`')}{joint}{problem}") from error
+    complete = with_defaults(settings, SETTINGS_SCHEMA)
+    if broken := [prefix + rule for rule in broken_rules(complete)]:
+        raise BadSettings("\n".join(broken))
+    return msgspec.convert(complete, Settings)

@@ -1,10 +1,6 @@
 """Generates the CustomResourceDefinitions. `make generate` writes them to module/crds/."""
 
-import sys
-from pathlib import Path
 from typing import Any
-
-import yaml
 
 from gpu_control_plane.api.device import DEVICES, GPUDevice
 from gpu_control_plane.api.names import DEVICE_NAME, NodeCondition
@@ -16,7 +12,6 @@ CRDS: Resource[JSON] = Resource(
     "apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions"
 )
 
-_HEADER = "# Generated from src/gpu_control_plane/api by `make generate`. Do not edit.\n"
 _TYPE_META = {
     "apiVersion": {"type": "string", "description": "The version of this object's schema."},
     "kind": {"type": "string", "description": "The kind of this object."},
@@ -96,15 +91,5 @@ def _node_states() -> JSON:
     return _ours(NODE_STATES, GPUNodeState, "gns", columns, [])
 
 
-def files() -> dict[str, str]:
-    """The text of each file in module/crds/, by its name."""
-    return {
-        f"{crd['spec']['names']['plural']}.yaml": _HEADER
-        + yaml.safe_dump(crd, sort_keys=False, width=100)
-        for crd in (_devices(), _node_states())
-    }
-
-
-if __name__ == "__main__":
-    for file_name, text in files().items():
-        Path(sys.argv[1], file_name).write_text(text)
+def definitions() -> list[JSON]:
+    return [_devices(), _node_states()]

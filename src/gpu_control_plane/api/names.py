@@ -20,16 +20,21 @@ IDENTITY_ANNOTATION = f"{GROUP}/identity"
 FORGET_ANNOTATION = f"{GROUP}/forget"
 TAINT_ANNOTATION = f"{GROUP}/taint"
 
-# What our NodeFeatureRule puts on a Node, beside `device.NN.{vendor,device,class}`.
+# What our NodeFeatureRule puts on a Node.
 PRESENT_LABEL = f"{GROUP}/present"
 DEVICE_COUNT_LABEL = f"{GROUP}/device-count"
+RULE_DEVICE_LABEL = re.compile(rf"({re.escape(GROUP)}/device\.[0-9]{{2,}}\.)(vendor|device|class)")
+
+# What the controller puts on a Node. Unlike the rule's labels, it outlasts a gap in NFD's data.
+KNOWN_LABEL = f"{GROUP}/known"
 
 # What an administrator puts on a Node.
 PAUSED_LABEL = f"{GROUP}/paused"
 ALLOCATOR_LABEL = f"{GROUP}/allocator"
 
-COMPONENT_LABEL = "app.kubernetes.io/component"
+NAME_LABEL = "app.kubernetes.io/name"
 AGENT_COMPONENT = "agent"
+BOOTSTRAP = (AGENT_COMPONENT, "gfd", "dcgm", "dcgm-exporter", "device-plugin", "mig-manager")
 
 
 class DeviceLabel(StrEnum):
@@ -57,6 +62,7 @@ class NodeCondition(StrEnum):
     DRIVER_MISSING = "DriverMissing"
     TOOLKIT_MISSING = "ToolkitMissing"
     DEVICES_MISSING = "DevicesMissing"
+    STACK_READY = "StackReady"
     READY_FOR_POOLING = "ReadyForPooling"
     ISOLATED = "Isolated"
 
@@ -79,6 +85,7 @@ TROUBLE = {
     NodeCondition.DRIVER_MISSING: "True",
     NodeCondition.TOOLKIT_MISSING: "True",
     NodeCondition.DEVICES_MISSING: "True",
+    NodeCondition.STACK_READY: "False",
 }
 
 
@@ -96,6 +103,7 @@ class EventReason(StrEnum):
 DEVICE_NAME = r"^(.+)-gpu-(0|[1-9][0-9]{0,4})$"
 _DEVICE_NAME = re.compile(DEVICE_NAME)
 REPORT_PREFIX = "gpu-agent-"
+GFD_FEATURE_PREFIX = "nvidia-features-for-"
 
 
 def _stem(node: str) -> str:

@@ -7,6 +7,9 @@ from gpu_control_plane.kube.objects import JSON, Object, Resource, Value
 NODE_NAME_LABEL = "nfd.node.kubernetes.io/node-name"
 
 NODE_FEATURES: Resource[JSON] = Resource("nfd.k8s-sigs.io/v1alpha1", "NodeFeature", "nodefeatures")
+NODE_FEATURE_RULES: Resource[JSON] = Resource(
+    NODE_FEATURES.api_version, "NodeFeatureRule", "nodefeaturerules"
+)
 
 Attributes = dict[str, str]
 

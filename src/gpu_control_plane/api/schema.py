@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import msgspec
 from msgspec import inspect as types
 
+from gpu_control_plane.api.validation import without_nulls
 from gpu_control_plane.kube.objects import JSON, ObjectMeta
 
 _SIMPLE: dict[type, JSON] = {
@@ -15,6 +17,22 @@ _SIMPLE: dict[type, JSON] = {
 
 def schema_of(shape: Any) -> JSON:
     return _schema(types.type_info(shape))
+
+
+def schema_with_defaults(shape: type) -> JSON:
+    return _defaulted(
+        schema_of(shape), without_nulls(msgspec.json.decode(msgspec.json.encode(shape())))
+    )
+
+
+def _defaulted(schema: JSON, defaults: JSON) -> JSON:
+    """A section defaults to {}, so that its own fields get their defaults one by one."""
+    fields = dict(schema["properties"])
+    for name, default in defaults.items():
+        is_section = "properties" in fields[name]
+        field = _defaulted(fields[name], default) if is_section else fields[name]
+        fields[name] = field | {"default": {} if is_section else default}
+    return schema | {"properties": fields}
 
 
 def _schema(info: types.Type) -> JSON:

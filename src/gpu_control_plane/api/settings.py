@@ -1,4 +1,4 @@
-"""The module's settings, with their defaults."""
+"""The module's settings, with their defaults. `rules.py` has what no schema can state."""
 
 from datetime import timedelta
 from typing import Annotated, Literal
@@ -25,17 +25,26 @@ NamespacedName = Annotated[
     str, msgspec.Meta(pattern=rf"^{DNS_LABEL}/{DNS_SUBDOMAIN}$", title="namespace/name")
 ]
 Image = Annotated[str, msgspec.Meta(pattern=r"^\S+$", title="an image reference")]
+Quantity = Annotated[
+    str,
+    msgspec.Meta(
+        pattern=r"^[0-9]+(\.[0-9]+)?(m|[kMGT]|[KMGT]i)?$", title="a quantity, such as 100m or 1Gi"
+    ),
+]
+MIGProfile = Annotated[
+    str,
+    msgspec.Meta(
+        pattern=r"^([0-9]+c\.)?[0-9]+g\.[0-9]+gb([-+][.a-z]+)?$",
+        title="a MIG profile, such as 1g.10gb",
+    ),
+]
+Count = Annotated[
+    int, msgspec.Meta(title="a whole number, 0 or more", extra_json_schema={"minimum": 0})
+]
 
 
 class Section(Value, frozen=True, omit_defaults=False):
     """Settings print in full, so that the defaults show."""
-
-
-class BadField(ValueError):
-    """A rule between fields, or one that no schema can state, is broken."""
-
-    def __init__(self, field: str, problem: object) -> None:
-        super().__init__(f"{field}: {problem}")
 
 
 class ManagedNodes(Section, frozen=True):
@@ -53,10 +62,6 @@ class DeviceApproval(Section, frozen=True):
     selector: Annotated[
         LabelSelector | None, doc("In Selector mode, the GPUDevice labels to approve.")
     ] = None
-
-    def __post_init__(self) -> None:
-        if self.mode == "Selector" and self.selector is None:
-            raise BadField("selector", "is required in Selector mode; {} selects every card")
 
 
 class Scheduling(Section, frozen=True):
@@ -76,10 +81,6 @@ class Inventory(Section, frozen=True):
         Duration, doc("How long decisions outlive a deleted Node or a replaced card.")
     ] = "720h"
 
-    def __post_init__(self) -> None:
-        _check_duration("resyncPeriod", self.resync_period, shortest="1s")
-        _check_duration("retention", self.retention, shortest="0s")
-
     @property
     def resync_every(self) -> timedelta:
         return parse_duration(self.resync_period)
@@ -87,13 +88,6 @@ class Inventory(Section, frozen=True):
     @property
     def retain_for(self) -> timedelta:
         return parse_duration(self.retention)
-
-
-def _check_duration(field: str, text: str, shortest: str) -> None:
-    try:
-        parse_duration(text, shortest)
-    except ValueError as error:
-        raise BadField(field, error) from error
 
 
 class Monitoring(Section, frozen=True):
@@ -108,12 +102,6 @@ class TaintSettings(Section, frozen=True):
     effect: Annotated[Literal["NoSchedule", "PreferNoSchedule"], doc("The taint's effect.")] = (
         "NoSchedule"
     )
-
-    def __post_init__(self) -> None:
-        if self.key.startswith("node.kubernetes.io/"):
-            raise BadField(
-                "key", "Kubernetes adds and removes the taints under node.kubernetes.io/"
-            )
 
     def as_taint(self) -> Taint:
         return Taint(self.key, self.effect, self.value)
@@ -142,12 +130,71 @@ class Component(Section, frozen=True):
     image: Annotated[Image | None, doc("An image to use instead of the default.")] = None
 
 
+class DevicePlugin(Component, frozen=True):
+    device_list_strategy: Annotated[
+        Literal["envvar", "volume-mounts"], doc("How NVIDIA's runtime learns a container's cards.")
+    ] = "envvar"
+
+
+class Partition(Value, frozen=True):
+    cards: Annotated[tuple[Count, ...], doc("The cards' indexes. Unset: all.")] = ()
+    profiles: Annotated[
+        dict[MIGProfile, Count], doc("How many instances of each profile. Unset: MIG is off.")
+    ] = msgspec.field(default_factory=dict)
+
+
+class MIGManager(Component, frozen=True):
+    layouts: Annotated[
+        dict[LabelValue, tuple[Partition, ...]],
+        doc("What the Node label nvidia.com/mig.config may name. Empty: MIG manager's own."),
+    ] = msgspec.field(default_factory=dict)
+
+
 class Bootstrap(Section, frozen=True):
+    agent: Annotated[Component, doc("Our node agent.")] = Component()
     gfd: Annotated[Component, doc("GPU Feature Discovery.")] = Component()
     dcgm: Annotated[Component, doc("The DCGM hostengine.")] = Component()
     dcgm_exporter: Annotated[Component, doc("dcgm-exporter.")] = Component()
-    device_plugin: Annotated[Component, doc("NVIDIA's device plugin.")] = Component()
-    mig_manager: Annotated[Component, doc("MIG manager.")] = Component()
+    device_plugin: Annotated[DevicePlugin, doc("NVIDIA's device plugin.")] = DevicePlugin()
+    mig_manager: Annotated[MIGManager, doc("MIG manager.")] = msgspec.field(
+        default_factory=MIGManager
+    )
+    mig_strategy: Annotated[
+        Literal["none", "single", "mixed"], doc("How GFD and NVIDIA's plugin name MIG instances.")
+    ] = "mixed"
+
+
+class Amounts(Section, frozen=True):
+    cpu: Annotated[Quantity | None, doc("Processor cores.")] = None
+    memory: Annotated[Quantity | None, doc("Memory.")] = None
+
+
+class Budget(Section, frozen=True):
+    requests: Annotated[Amounts, doc("What the container is guaranteed.")] = Amounts()
+    limits: Annotated[Amounts, doc("What it may use at most.")] = Amounts()
+
+
+def _budget(cpu: str, memory: str, most_memory: str) -> Budget:
+    return Budget(Amounts(cpu, memory), Amounts(memory=most_memory))
+
+
+class Resources(Section, frozen=True):
+    controller: Annotated[Budget, doc("For the controller.")] = _budget("50m", "128Mi", "1Gi")
+    webhook: Annotated[Budget, doc("For the webhook.")] = _budget("20m", "80Mi", "256Mi")
+    agent: Annotated[Budget, doc("For the agent, with its CUDA check.")] = _budget(
+        "10m", "96Mi", "1Gi"
+    )
+
+
+class PodToleration(Value, frozen=True):
+    key: Annotated[LabelKey | None, doc("The taint's key. Unset: any.")] = None
+    operator: Annotated[Literal["Equal", "Exists"] | None, doc("Unset: Equal.")] = None
+    value: Annotated[LabelValue | None, doc("The taint's value, for Equal.")] = None
+    effect: Annotated[
+        Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None,
+        doc("The taint's effect. Unset: any."),
+    ] = None
+    toleration_seconds: Annotated[Count | None, doc("How long NoExecute is tolerated.")] = None
 
 
 class Settings(Section, frozen=True):
@@ -166,4 +213,13 @@ class Settings(Section, frozen=True):
     node_feature_discovery: Annotated[NodeFeatureDiscovery, doc("How NFD is installed.")] = (
         NodeFeatureDiscovery()
     )
-    bootstrap: Annotated[Bootstrap, doc("NVIDIA's components on GPU nodes.")] = Bootstrap()
+    bootstrap: Annotated[Bootstrap, doc("What runs on GPU nodes.")] = msgspec.field(
+        default_factory=Bootstrap
+    )
+    node_selector: Annotated[
+        dict[LabelKey, LabelValue], doc("The nodes for the controller and the webhook.")
+    ] = msgspec.field(default_factory=dict)
+    tolerations: Annotated[
+        tuple[PodToleration, ...], doc("What the controller and the webhook tolerate.")
+    ] = ()
+    resources: Annotated[Resources, doc("Processor and memory for our pods.")] = Resources()

@@ -1,4 +1,7 @@
-"""Checks a value against one of our schemas, and says how to mend everything that is wrong."""
+"""Checks a value against one of our schemas, and says how to mend everything that is wrong.
+
+The hooks carry this module, so it imports only the standard library.
+"""
 
 import difflib
 import json
@@ -6,7 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from gpu_control_plane.kube.objects import JSON
+JSON = dict[str, Any]
 
 _TYPES: dict[str, tuple[type, str]] = {
     "object": (dict, "a mapping"),
@@ -38,6 +41,16 @@ def without_nulls(value: Any) -> Any:
     return [without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
+def with_defaults(value: JSON, schema: JSON) -> JSON:
+    """Fill in a valid value as the API server would, at every depth."""
+    filled: JSON = without_nulls(value)
+    for name, field in schema["properties"].items():
+        if "default" in field:
+            item = filled.get(name, field["default"])
+            filled[name] = with_defaults(item, field) if "properties" in field else item
+    return filled
+
+
 def _field_problems(value: JSON, schema: JSON, prefix: str) -> Iterator[str]:
     fields = schema["properties"]
     for name in schema.get("required", ()):
@@ -58,6 +71,8 @@ def _fits(value: Any, schema: JSON) -> bool:
         return False
     if "enum" in schema:
         return value in schema["enum"]
+    if "minimum" in schema:
+        return bool(schema["minimum"] <= value <= schema.get("maximum", value))
     return "pattern" not in schema or re.fullmatch(schema["pattern"], str(value)) is not None
 
 

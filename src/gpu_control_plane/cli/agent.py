@@ -25,6 +25,7 @@ def _main(
     state_dir: str | None,
     pace: tuple[float, float],
     probes: tuple[str, int] | None,
+    with_metrics: bool,
     once: bool,
     kubeconfig: str | None,
     context: str | None,
@@ -37,8 +38,10 @@ def _main(
     from gpu_control_plane.cli import runtime
 
     folder = Path(state_dir) if state_dir else None
-    options = Options(node, namespace, Host(Path(host_root)), folder, Pace(*pace), probes)
-    runtime.start_logging(verbose=False)
+    options = Options(
+        node, namespace, Host(Path(host_root)), folder, Pace(*pace), probes, with_metrics
+    )
+    runtime.start_logging()
     if once:
         print(json.dumps(runtime.run(look_once(options)), indent=2))
         return

@@ -1,7 +1,7 @@
 """The commands and their flags. Each imports its work only when it runs, so --help is instant."""
 
 import contextlib
-import re
+import logging
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -38,6 +38,10 @@ app.add_typer(decision_commands.app)
 app.add_typer(config_app, name="config")
 
 Nodes = Annotated[int, typer.Option(min=1, max=5000, help="How many nodes to simulate.")]
+SecureMetrics = Annotated[
+    bool,
+    typer.Option("--secure-metrics", help="Use TLS, and let RBAC decide who may get /metrics."),
+]
 
 
 def _print_version(asked: bool) -> None:
@@ -128,6 +132,7 @@ def controller(
     metrics_address: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="Serves /metrics, /healthz and /readyz.")
     ] = "127.0.0.1:8080",
+    secure_metrics: SecureMetrics = False,
     leader_elect: Annotated[bool, typer.Option(help="Write only while holding the Lease.")] = True,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Log every write.")] = False,
     kubeconfig: Kubeconfig = None,
@@ -139,8 +144,8 @@ def controller(
     from gpu_control_plane.cli import runtime, settings
     from gpu_control_plane.controller.run import Options, run_controller
 
-    options = Options(settings.load(config), namespace, host, port, leader_elect)
-    runtime.start_logging(verbose=verbose)
+    options = Options(settings.load(config), namespace, host, port, leader_elect, secure_metrics)
+    runtime.start_logging(logging.DEBUG if verbose else logging.INFO)
     with contextlib.suppress(runtime.Stopped):
         runtime.with_client(kubeconfig, context, lambda client: run_controller(client, options))
 
@@ -158,6 +163,7 @@ def webhook(
     cert_lifetime: Annotated[
         str, typer.Option(metavar="DURATION", help="How long its own certificates last.")
     ] = "8760h",
+    secure_metrics: SecureMetrics = False,
     namespace: Namespace = NAMESPACE,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -170,13 +176,15 @@ def webhook(
     from gpu_control_plane.cli import runtime, settings
     from gpu_control_plane.kube.errors import NoCluster
 
-    options = Options(settings.load(config), namespace, host, port, cert_dir, lifetime)
-    runtime.start_logging(verbose=False)
+    options = Options(
+        settings.load(config), namespace, host, port, cert_dir, lifetime, secure_metrics
+    )
+    runtime.start_logging()
     with contextlib.suppress(runtime.Stopped):
         try:
             runtime.with_client(kubeconfig, context, lambda client: run_webhook(client, options))
         except NoCluster as error:
-            if cert_dir is None:
+            if cert_dir is None or secure_metrics:
                 raise
             complain("warning", f"DRA claims cannot be read: {error}")
             runtime.run(run_webhook(None, options))
@@ -200,12 +208,18 @@ def agent(
     metrics_address: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Serves /metrics, /healthz and /readyz.")
     ] = None,
+    probe_address: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Serves only /healthz and /readyz.")
+    ] = None,
     namespace: Namespace = NAMESPACE,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
     """Report the identity, health and holders of this node's cards."""
+    if metrics_address and probe_address:
+        raise typer.BadParameter("give --metrics-address or --probe-address, not both")
     probes = host_and_port(metrics_address, "--metrics-address") if metrics_address else None
+    probes = host_and_port(probe_address, "--probe-address") if probe_address else probes
     seconds = (
         duration(interval, "--interval", shortest="100ms").total_seconds(),
         duration(deadline, "--deadline", shortest="1s").total_seconds(),
@@ -218,27 +232,22 @@ def agent(
         state_dir=state_dir,
         pace=seconds,
         probes=probes,
+        with_metrics=not probe_address,
         once=once,
         kubeconfig=kubeconfig,
         context=context,
     )
 
 
-@config_app.command("webhook")
-def webhook_configuration(
-    config: Config = None,
-    namespace: Namespace = NAMESPACE,
-    url: Annotated[
-        str | None, typer.Option(metavar="https://HOST:PORT", help="Call this, not our Service.")
-    ] = None,
+@app.command()
+def cleanup(
+    namespace: Namespace = NAMESPACE, kubeconfig: Kubeconfig = None, context: Context = None
 ) -> None:
-    """Print the MutatingWebhookConfiguration that goes with the settings."""
-    if url is not None and not re.fullmatch(r"https://[^/?#@\s]+(/[^?#\s]*)?", url):
-        raise typer.BadParameter("expected https://HOST:PORT, with no query", param_hint="--url")
+    """Stop our components and remove what they wrote. Decisions about cards stay."""
+    from gpu_control_plane.cli.cleanup import clean_up
+    from gpu_control_plane.cli.runtime import with_client
 
-    from gpu_control_plane.cli import settings
-
-    settings.print_webhook_configuration(config, namespace, url)
+    with_client(kubeconfig, context, lambda client: clean_up(client, namespace))
 
 
 @config_app.command()
@@ -260,6 +269,7 @@ def sandbox(nodes: Nodes = 7, config: Config = None) -> None:
     from gpu_control_plane.cli import runtime, settings
     from gpu_control_plane.cli.sandbox import stay_up
 
+    runtime.start_logging(logging.ERROR)
     with contextlib.suppress(runtime.Stopped):
         runtime.run(stay_up(nodes, settings.load(config)))
 
@@ -271,6 +281,7 @@ def demo(nodes: Nodes = 7) -> None:
     from gpu_control_plane.cli import runtime
     from gpu_control_plane.cli.demo import tour
 
+    runtime.start_logging(logging.ERROR)
     runtime.run(tour(nodes))
 
 

@@ -71,7 +71,7 @@ def with_client(
     return run(connected())
 
 
-def start_logging(*, verbose: bool) -> None:
+def start_logging(level: int = logging.INFO) -> None:
     """One JSON object a line, or plain lines for a person at a terminal."""
     renderer = (
         structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)
@@ -85,9 +85,7 @@ def start_logging(*, verbose: bool) -> None:
             structlog.processors.format_exc_info,
             renderer,
         ],
-        wrapper_class=structlog.make_filtering_bound_logger(
-            logging.DEBUG if verbose else logging.INFO
-        ),
+        wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
         cache_logger_on_first_use=True,
     )

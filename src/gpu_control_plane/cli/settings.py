@@ -4,7 +4,6 @@ import msgspec
 import typer
 import yaml
 
-from gpu_control_plane.admission.configuration import configuration
 from gpu_control_plane.api.config import load_config
 from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.api.validation import without_nulls
@@ -29,8 +28,3 @@ def check(path: str) -> None:
     settings = msgspec.json.decode(msgspec.json.encode(load(path)))
     say(f"{display_name(path)}: the settings are valid. With the defaults, they are:")
     typer.echo(yaml.safe_dump(without_nulls(settings), sort_keys=False), nl=False)
-
-
-def print_webhook_configuration(path: str | None, namespace: str, url: str | None) -> None:
-    manifest = configuration(load(path).isolation, namespace, url)
-    typer.echo(yaml.safe_dump(manifest, sort_keys=False), nl=False)

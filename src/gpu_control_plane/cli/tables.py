@@ -118,4 +118,7 @@ def _problems(state: GPUNodeState) -> list[Condition]:
         # For an incomplete inventory, that condition's own reason says more.
         vague = ready and ready.reason == "InventoryIncomplete"
         found.append(find(conditions, NodeCondition.INVENTORY_COMPLETE) if vague else ready)
+    stack = find(conditions, NodeCondition.STACK_READY)
+    if stack and stack.status == "False":
+        found.append(stack)
     return list(filter(None, found))

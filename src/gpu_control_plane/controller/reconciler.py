@@ -16,11 +16,8 @@ from gpu_control_plane.inventory.writes import Plan
 from gpu_control_plane.kube.core import NODES
 from gpu_control_plane.kube.errors import Refused
 from gpu_control_plane.kube.queue import WorkQueue
-from gpu_control_plane.kube.workers import work_through
+from gpu_control_plane.kube.workers import WRITES_AT_ONCE, work_through
 from gpu_control_plane.kube.writes import Delete
-
-# More writes at once make the API server no faster.
-_WORKERS = 16
 
 
 class Reconciler:
@@ -36,7 +33,7 @@ class Reconciler:
 
     async def run(self) -> NoReturn:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(work_through(self._queue, self._reconcile, _WORKERS))
+            tasks.create_task(work_through(self._queue, self._reconcile, WRITES_AT_ONCE))
             while True:
                 self._plan_all()
                 await asyncio.sleep(self._settings.inventory.resync_every.total_seconds())

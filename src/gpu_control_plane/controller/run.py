@@ -19,8 +19,10 @@ from gpu_control_plane.controller.writer import Writer
 from gpu_control_plane.kube.client import Client
 from gpu_control_plane.kube.core import NODES
 from gpu_control_plane.kube.events import Recorder
+from gpu_control_plane.kube.gate import Gate
 from gpu_control_plane.kube.lease import Elector
-from gpu_control_plane.kube.serving import probes, serving
+from gpu_control_plane.kube.pki import self_signed
+from gpu_control_plane.kube.serving import metrics_route, probes, serving
 
 log = structlog.get_logger()
 
@@ -34,6 +36,7 @@ class Options:
     host: str
     port: int
     leader_elect: bool
+    secure_metrics: bool
 
 
 async def run_controller(client: Client, options: Options) -> None:
@@ -47,15 +50,16 @@ async def run_controller(client: Client, options: Options) -> None:
     repairer = Repairer(client, cache.store(NODES), recorder, options.settings, check_lease)
     informers = [*cache.informers, repairer.informer]
 
+    gate, tls = (
+        (Gate(client).check, self_signed(CONTROLLER)) if options.secure_metrics else (None, None)
+    )
     app = web.Application()
+    app.add_routes(probes(lambda: [*(informer.problem for informer in informers), elector.problem]))
     app.add_routes(
-        probes(
-            problems=lambda: [*(informer.problem for informer in informers), elector.problem],
-            more_metrics=lambda: render_inventory(cache.states_of_existing_nodes()),
-        )
+        [metrics_route(lambda: render_inventory(cache.states_of_existing_nodes()), gate)]
     )
     try:
-        async with serving(app, options.host, options.port), asyncio.TaskGroup() as tasks:
+        async with serving(app, options.host, options.port, tls), asyncio.TaskGroup() as tasks:
             log.info(
                 "started", namespace=options.namespace, metrics=f"{options.host}:{options.port}"
             )

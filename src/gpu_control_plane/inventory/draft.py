@@ -20,7 +20,7 @@ from gpu_control_plane.inventory.catalog import described
 from gpu_control_plane.inventory.census import Census
 from gpu_control_plane.inventory.marks import fact_labels, identity_annotation
 from gpu_control_plane.inventory.snapshot import Snapshot
-from gpu_control_plane.inventory.view import ClusterFacts
+from gpu_control_plane.inventory.view import NodeView
 from gpu_control_plane.kube.conditions import Verdict, with_verdict
 from gpu_control_plane.kube.core import NODES, Node
 from gpu_control_plane.kube.names import label_value
@@ -32,8 +32,8 @@ STATE_GENERATION = 1
 
 class Draft(Value, frozen=True):
     node: Node
-    node_refusal: str
-    cluster: ClusterFacts
+    """As it should be; `view` has it as it is."""
+    view: NodeView
     snapshot: Snapshot
     census: Census
     settings: Settings
@@ -41,6 +41,12 @@ class Draft(Value, frozen=True):
     devices: tuple[GPUDevice, ...]
     """One for each of `census.present`."""
     status: NodeStateStatus
+
+    def is_gpu_node(self, *, marked: bool) -> bool:
+        """A node that we have `marked` as one stays so until its bus shows otherwise."""
+        if self.census.present or self.census.missing or self.snapshot.shows_cards():
+            return True
+        return marked and not self.snapshot.report and self.snapshot.pci is None
 
     def with_devices(self, step: Callable[[GPUDevice], GPUDevice]) -> Self:
         return replace(self, devices=tuple(map(step, self.devices)))

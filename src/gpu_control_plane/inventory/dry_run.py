@@ -54,7 +54,7 @@ def applied(view: NodeView, writes: Iterable[Write]) -> NodeView:
             case Delete():
                 del objects[key]
     return NodeView.of(
-        view.namespace, view.cluster, (*objects.values(), *view.features, *view.agent_pods)
+        view.namespace, view.cluster, (*objects.values(), *view.features, *view.pods)
     )
 
 

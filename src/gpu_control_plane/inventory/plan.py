@@ -4,7 +4,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from gpu_control_plane.api.names import TAINT_ANNOTATION
+from gpu_control_plane.api.names import KNOWN_LABEL, TAINT_ANNOTATION
 from gpu_control_plane.api.node_state import KnownDevice, MissingDevice, NodeStateStatus
 from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.inventory import events
@@ -15,6 +15,7 @@ from gpu_control_plane.inventory.draft import Draft, draft_device
 from gpu_control_plane.inventory.memory import Memory, recall
 from gpu_control_plane.inventory.snapshot import take_snapshot
 from gpu_control_plane.inventory.steps.approval import approve
+from gpu_control_plane.inventory.steps.bootstrap import judge_stack, mark_known
 from gpu_control_plane.inventory.steps.completeness import judge_completeness, report_missing
 from gpu_control_plane.inventory.steps.health import assess_health
 from gpu_control_plane.inventory.steps.isolation import isolate
@@ -42,6 +43,8 @@ STEPS = (
     report_missing,
     judge_readiness,
     isolate,
+    mark_known,
+    judge_stack,
 )
 
 
@@ -59,21 +62,20 @@ def plan_node(view: NodeView, settings: Settings, now: datetime) -> Plan:
     # 2. Hear the sources. Most nodes of a cluster have no cards and stop here.
     snapshot = take_snapshot(view.node, view, now)
     remembered = view.state or memory.cards or memory.kept
-    tainted = TAINT_ANNOTATION in view.node.metadata.annotations
-    if not (remembered or tainted or snapshot.shows_cards() or snapshot.malformed):
+    metadata = view.node.metadata
+    marked = TAINT_ANNOTATION in metadata.annotations or KNOWN_LABEL in metadata.labels
+    if not (remembered or marked or snapshot.shows_cards() or snapshot.malformed):
         return Plan()
 
     # 3. Decide which cards the node has.
-    name = view.node.metadata.name
+    name = metadata.name
     everyone = take_census(name, memory, snapshot, now)
     census, forgotten = _forget(everyone, to_forget(view.state))
 
     # 4. Judge them and the node.
     devices = tuple(draft_device(card, view.node) for card in census.present)
     status = _record(view.node, memory, census, forgotten, settings, now)
-    draft = Draft(
-        view.node, view.node_refusal, view.cluster, snapshot, census, settings, now, devices, status
-    )
+    draft = Draft(view.node, view, snapshot, census, settings, now, devices, status)
     for step in STEPS:
         draft = step(draft)
 

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from gpu_control_plane.api.hardware import PCI, Hardware
-from gpu_control_plane.api.names import PRESENT_LABEL, report_name
+from gpu_control_plane.api.names import GFD_FEATURE_PREFIX, PRESENT_LABEL, report_name
 from gpu_control_plane.api.node_state import Source
 from gpu_control_plane.inventory.sources.features import Feature
 from gpu_control_plane.inventory.sources.fields import summary
@@ -17,8 +17,6 @@ from gpu_control_plane.kube.objects import Value
 
 AGENT_GRACE = timedelta(minutes=1)
 REPORT_MISSING = "AgentReportMissing"
-
-_GFD_FEATURE_PREFIX = "nvidia-features-for-"
 
 
 class Problem(NamedTuple):
@@ -99,7 +97,7 @@ def take_snapshot(node: Node, view: NodeView, now: datetime) -> Snapshot:
     return Snapshot(
         agent=_current_report(node, view, report, expired=expires is not None and expires <= now),
         agent_expires=expires if expires and expires > now else None,
-        nfd_has_reported=any(not f.metadata.name.startswith(_GFD_FEATURE_PREFIX) for f in others),
+        nfd_has_reported=any(not f.metadata.name.startswith(GFD_FEATURE_PREFIX) for f in others),
         pci=pci,
         rule=rule,
         gfd=gfd,

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
 from gpu_control_plane.api.device import DEVICES, GPUDevice
-from gpu_control_plane.api.names import AGENT_COMPONENT, COMPONENT_LABEL, split_device_name
+from gpu_control_plane.api.names import AGENT_COMPONENT, BOOTSTRAP, split_device_name
 from gpu_control_plane.api.node_state import NODE_STATES, GPUNodeState
 from gpu_control_plane.inventory.sources.features import FEATURES, Feature
 from gpu_control_plane.kube.core import NODES, PODS, Node, Pod
 from gpu_control_plane.kube.daemon_sets import DAEMON_SETS, DaemonSet
-from gpu_control_plane.kube.names import label_value
+from gpu_control_plane.kube.names import COMPONENT_LABEL, label_value
 from gpu_control_plane.kube.objects import Object, Resource, T, Value
 
 
@@ -25,7 +25,7 @@ class Input(NamedTuple):
 INPUTS = (
     Input(NODES),
     Input(FEATURES, page_size=50),
-    Input(PODS, in_our_namespace=True, labels=f"{COMPONENT_LABEL}={AGENT_COMPONENT}"),
+    Input(PODS, in_our_namespace=True, labels=f"{COMPONENT_LABEL} in ({','.join(BOOTSTRAP)})"),
     Input(DAEMON_SETS),
     Input(DEVICES),
     Input(NODE_STATES),
@@ -62,11 +62,11 @@ class ClusterFacts(Value, frozen=True):
 
 class NodeView(Value, frozen=True):
     namespace: str
-    """Ours: the only one whose reports and agent pods count."""
+    """Ours: the only one whose reports and bootstrap pods count."""
     cluster: ClusterFacts
     node: Node | None = None
     features: tuple[Feature, ...] = ()
-    agent_pods: tuple[Pod, ...] = ()
+    pods: tuple[Pod, ...] = ()
     state: GPUNodeState | None = None
     devices: tuple[GPUDevice, ...] = ()
     # What others have deleted since the last plan. It may hold a decision that we had not copied.
@@ -74,6 +74,10 @@ class NodeView(Value, frozen=True):
     deleted_devices: tuple[GPUDevice, ...] = ()
     node_refusal: str = ""
     """Why the API server has just refused our change to the Node."""
+
+    @property
+    def agent_pods(self) -> list[Pod]:
+        return [pod for pod in self.pods if pod.component == AGENT_COMPONENT]
 
     @classmethod
     def of(
@@ -90,12 +94,7 @@ class NodeView(Value, frozen=True):
             cluster,
             node=next(iter(_only(Node, objects)), None),
             features=_only(Feature, objects),
-            agent_pods=tuple(
-                pod
-                for pod in _only(Pod, objects)
-                if pod.metadata.namespace == namespace
-                and pod.metadata.labels.get(COMPONENT_LABEL) == AGENT_COMPONENT
-            ),
+            pods=tuple(pod for pod in _only(Pod, objects) if pod.metadata.namespace == namespace),
             state=next(iter(_only(GPUNodeState, objects)), None),
             devices=_only(GPUDevice, objects),
             deleted_state=next(iter(_only(GPUNodeState, deleted)), None),

@@ -88,8 +88,17 @@ class Client:
         async with self._request("GET", path) as response:
             return await response.text()
 
-    async def create(self, resource: Resource[T], obj: Object | JSON, namespace: str = "") -> T:
-        return await self._call(resource, "POST", resource.path(namespace), resource.manifest(obj))
+    async def create(
+        self,
+        resource: Resource[T],
+        obj: Object | JSON,
+        namespace: str = "",
+        name: str = "",
+        sub: str = "",
+    ) -> T:
+        """`name` and `sub` are for a request to an object's subresource."""
+        path = resource.path(namespace, name, sub)
+        return await self._call(resource, "POST", path, resource.manifest(obj))
 
     async def patch(
         self,
@@ -114,10 +123,16 @@ class Client:
         return await self._call(resource, "PUT", path, resource.manifest(obj))
 
     async def delete(
-        self, resource: Resource[Any], name: str, namespace: str = "", guard: JSON | None = None
+        self,
+        resource: Resource[Any],
+        name: str,
+        namespace: str = "",
+        guard: JSON | None = None,
+        *,
+        at_once: bool = False,
     ) -> None:
-        path = resource.path(namespace, name)
-        await self._call(resource.untyped(), "DELETE", path, {"preconditions": guard})
+        options = {"preconditions": guard, "gracePeriodSeconds": 0 if at_once else None}
+        await self._call(resource.untyped(), "DELETE", resource.path(namespace, name), options)
 
     async def pages(
         self, resource: Resource[Any], query: Query = EVERYTHING

@@ -5,6 +5,7 @@ from datetime import datetime
 
 import msgspec
 
+from gpu_control_plane.kube.names import COMPONENT_LABEL
 from gpu_control_plane.kube.objects import Object, Resource, Time, Value, decoder, with_metadata
 from gpu_control_plane.kube.scheduling import Taint
 
@@ -47,17 +48,25 @@ class Pod(Object, frozen=True):
     spec: PodSpec = PodSpec()
     status: PodStatus = PodStatus()
 
+    @property
+    def component(self) -> str:
+        return self.metadata.labels.get(COMPONENT_LABEL, "")
+
+    @property
+    def is_ready(self) -> bool:
+        return any(c.type == "Ready" and c.status == "True" for c in self.status.conditions)
+
     def unready_since(self) -> datetime | None:
-        ready = next((c for c in self.status.conditions if c.type == "Ready"), None)
-        if ready and ready.status == "True":
+        if self.is_ready:
             return None
+        ready = next((c for c in self.status.conditions if c.type == "Ready"), None)
         return (ready.last_transition_time if ready else None) or self.metadata.creation_timestamp
 
 
 # Longer annotations are other programs' documents, such as NFD's list of its labels.
 _LONGEST_KEPT = 400
 
-_decode_node = decoder(Node)
+_decode_node, _decode_pod = decoder(Node), decoder(Pod)
 
 
 def _reduce_node(data: bytes) -> Node:
@@ -68,5 +77,13 @@ def _reduce_node(data: bytes) -> Node:
     return with_metadata(node, labels=labels, annotations=annotations)
 
 
+def _reduce_pod(data: bytes) -> Pod:
+    pod = _decode_pod(data)
+    ready = tuple(condition for condition in pod.status.conditions if condition.type == "Ready")
+    labels = {COMPONENT_LABEL: sys.intern(pod.component)}
+    reduced = Pod(pod.metadata, pod.spec, PodStatus(ready))
+    return with_metadata(reduced, labels=labels, annotations={}, owner_references=())
+
+
 NODES = Resource("v1", "Node", "nodes", _reduce_node)
-PODS = Resource("v1", "Pod", "pods", decoder(Pod))
+PODS = Resource("v1", "Pod", "pods", _reduce_pod)

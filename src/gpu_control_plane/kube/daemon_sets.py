@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 
+from gpu_control_plane.kube.names import COMPONENT_LABEL
 from gpu_control_plane.kube.objects import Object, Resource, Value, decoder, with_metadata
 from gpu_control_plane.kube.scheduling import Placement
 
 
 class DaemonSet(Object, frozen=True):
     placement: Placement = Placement()
+    component: str = ""
 
     @property
     def full_name(self) -> str:
@@ -34,7 +36,8 @@ _decode = decoder(_Whole)
 
 def _reduce(data: bytes) -> DaemonSet:
     whole = _decode(data)
-    reduced = DaemonSet(whole.metadata, whole.spec.template.spec)
+    component = whole.metadata.labels.get(COMPONENT_LABEL, "")
+    reduced = DaemonSet(whole.metadata, whole.spec.template.spec, component)
     return with_metadata(reduced, labels={}, annotations={}, generation=0)
 
 

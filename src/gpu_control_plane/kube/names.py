@@ -7,6 +7,8 @@ from collections.abc import Sequence
 MAX_LABEL = 63
 MAX_NAME = 253
 
+COMPONENT_LABEL = "app.kubernetes.io/component"
+
 DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 DNS_SUBDOMAIN = rf"{DNS_LABEL}(\.{DNS_LABEL})*"
 _SEGMENT = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"

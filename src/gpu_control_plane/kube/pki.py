@@ -1,6 +1,7 @@
 """A private certificate authority."""
 
 import ipaddress
+import ssl
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Self
@@ -9,6 +10,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from gpu_control_plane.kube.credentials import load_key_pair
 
 _CLOCK_SKEW = timedelta(hours=1)
 
@@ -48,6 +51,15 @@ class KeyPair:
             builder = builder.add_extension(x509.SubjectAlternativeName(map(_host, hosts)), False)
         builder = builder.add_extension(x509.ExtendedKeyUsage(usages), critical=False)
         return KeyPair(builder.sign(self.key, hashes.SHA256()), key)
+
+
+def self_signed(name: str) -> ssl.SSLContext:
+    """A server's context that encrypts, but that no client can verify."""
+    lifetime = timedelta(days=3650)
+    pair = KeyPair.authority(f"{name}-ca", lifetime).issue(name, lifetime, hosts=(name,))
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    load_key_pair(context, pair.certificate_pem + pair.key_pem)
+    return context
 
 
 def _new_key() -> ec.EllipticCurvePrivateKey:

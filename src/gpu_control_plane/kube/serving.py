@@ -3,7 +3,7 @@
 import contextlib
 import os
 import ssl
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 
 from aiohttp import web
 from prometheus_client import generate_latest
@@ -14,12 +14,20 @@ _TEXT_FORMAT = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
 _DRAIN_SECONDS = 3
 
 
-def probes(
-    problems: Callable[[], Iterable[str | None]], more_metrics: Callable[[], str] = str
-) -> list[web.RouteDef]:
-    async def metrics(_: web.Request) -> web.Response:
-        return web.Response(body=generate_latest() + more_metrics().encode(), headers=_TEXT_FORMAT)
+def metrics_route(
+    more: Callable[[], str] = str, gate: Callable[[web.Request], Awaitable[None]] | None = None
+) -> web.RouteDef:
+    """`gate` raises the answer for a caller that may not read them."""
 
+    async def metrics(request: web.Request) -> web.Response:
+        if gate:
+            await gate(request)
+        return web.Response(body=generate_latest() + more().encode(), headers=_TEXT_FORMAT)
+
+    return web.get("/metrics", metrics)
+
+
+def probes(problems: Callable[[], Iterable[str | None]]) -> list[web.RouteDef]:
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
@@ -27,7 +35,7 @@ def probes(
         reasons = "".join(f"not ready: {problem}\n" for problem in problems() if problem)
         return web.Response(status=503 if reasons else 200, text=reasons or "ok\n")
 
-    return [web.get("/metrics", metrics), web.get("/healthz", healthz), web.get("/readyz", readyz)]
+    return [web.get("/healthz", healthz), web.get("/readyz", readyz)]
 
 
 @contextlib.asynccontextmanager

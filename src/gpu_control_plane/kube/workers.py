@@ -1,7 +1,7 @@
 """Works through a queue. The type of an error chooses its retry."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import NoReturn
 
 import structlog
@@ -9,9 +9,13 @@ import structlog
 from gpu_control_plane.kube import metrics
 from gpu_control_plane.kube.errors import Conflict, KubeError
 from gpu_control_plane.kube.lease import LeaseLost
+from gpu_control_plane.kube.objects import T
 from gpu_control_plane.kube.queue import WorkQueue
 
 log = structlog.get_logger()
+
+# More writes at once make the API server no faster.
+WRITES_AT_ONCE = 16
 
 Reconcile = Callable[[str], Awaitable[float | None]]
 """Brings one key up to date. Returns the seconds until it must run again, if it must."""
@@ -21,6 +25,19 @@ async def work_through(queue: WorkQueue, reconcile: Reconcile, workers: int) -> 
     async with asyncio.TaskGroup() as tasks:
         for _ in range(workers):
             tasks.create_task(_work(queue, reconcile))
+
+
+async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[object]]) -> None:
+    """Do one-off work, a few items at once. The first failure ends it."""
+    waiting = iter(items)
+
+    async def take_turns() -> None:
+        for item in waiting:
+            await work(item)
+
+    async with asyncio.TaskGroup() as tasks:
+        for _ in range(WRITES_AT_ONCE):
+            tasks.create_task(take_turns())
 
 
 async def _work(queue: WorkQueue, reconcile: Reconcile) -> NoReturn:

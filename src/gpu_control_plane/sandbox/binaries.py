@@ -4,7 +4,7 @@ import contextlib
 import fcntl
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rich.console import Console
@@ -33,32 +33,34 @@ async def find_binaries() -> Path:
             )
         return _absolute(assets)
 
-    cache = _absolute(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "gpu-control-plane"
-    prefix = cache / f"kubernetes-{KUBERNETES}"
-    if not _installed(prefix):
-        await _install(cache, prefix)
+    return await fetch_once(f"kubernetes-{KUBERNETES}", _PACKAGES, _PROGRAMS)
+
+
+async def fetch_once(name: str, packages: Sequence[str], programs: Sequence[str]) -> Path:
+    """The folder that holds these packages' programs."""
+    cache = cache_folder()
+    prefix = cache / name
+    files = [prefix / _COMPLETE, *(prefix / "bin" / program for program in programs)]
+    try:
+        if not all(map(Path.exists, files)):
+            with _locked(cache):
+                if not all(map(Path.exists, files)):  # Another sandbox may have been fetching too.
+                    await _fetch(cache, prefix, packages)
+                    (prefix / _COMPLETE).touch()
+    except Exception as error:  # rattler's errors share no base class
+        raise Error(
+            f"cannot fetch {name} from conda-forge: {' '.join(str(error).split())}. "
+            f"Without a network, set KUBEBUILDER_ASSETS to a folder with {', '.join(programs)}"
+        ) from error
     return prefix / "bin"
+
+
+def cache_folder() -> Path:
+    return _absolute(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "gpu-control-plane"
 
 
 def _absolute(path: str) -> Path:
     return Path(path).expanduser().absolute()
-
-
-def _installed(prefix: Path) -> bool:
-    return all((prefix / path).exists() for path in (_COMPLETE, *(f"bin/{p}" for p in _PROGRAMS)))
-
-
-async def _install(cache: Path, prefix: Path) -> None:
-    try:
-        with _locked(cache):
-            if not _installed(prefix):  # Another sandbox may have been fetching too.
-                await _fetch(cache, prefix)
-                (prefix / _COMPLETE).touch()
-    except Exception as error:  # rattler's errors share no base class
-        raise Error(
-            f"cannot fetch Kubernetes from conda-forge: {' '.join(str(error).split())}. "
-            f"Without a network, set KUBEBUILDER_ASSETS to a folder with {', '.join(_PROGRAMS)}"
-        ) from error
 
 
 @contextlib.contextmanager
@@ -69,15 +71,15 @@ def _locked(cache: Path) -> Iterator[None]:
         yield
 
 
-async def _fetch(cache: Path, prefix: Path) -> None:
+async def _fetch(cache: Path, prefix: Path, packages: Sequence[str]) -> None:
     import rattler  # heavy, and needed only once
 
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-    console.print(f"Fetching Kubernetes {KUBERNETES} from conda-forge into {cache}, once.")
+    console.print(f"Fetching {prefix.name} from conda-forge into {cache}, once.")
     with console.status("Reading the package index"):
         records = await rattler.solve(
             ["conda-forge"],
-            _PACKAGES,
+            packages,
             gateway=rattler.Gateway(cache_dir=cache / "index"),
             virtual_packages=rattler.VirtualPackage.detect(),
         )

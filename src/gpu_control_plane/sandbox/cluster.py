@@ -1,5 +1,6 @@
-"""A whole sandbox: the control plane, a simulated fleet, our controller and our webhook."""
+"""A whole sandbox: the control plane, our chart, a simulated fleet, the controller and webhook."""
 
+import asyncio
 import contextlib
 import os
 import sys
@@ -11,22 +12,22 @@ from pathlib import Path
 import aiohttp
 import msgspec
 
-from gpu_control_plane.admission.configuration import CONFIGURATIONS, configuration
-from gpu_control_plane.api.names import NAMESPACE
+from gpu_control_plane.api.names import NodeCondition
 from gpu_control_plane.api.node_state import NODE_STATES
 from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.kube.client import Client, Query
+from gpu_control_plane.kube.conditions import find
 from gpu_control_plane.kube.errors import NotFound
-from gpu_control_plane.kube.objects import JSON, Resource
+from gpu_control_plane.sandbox.accounts import SERVICE_ACCOUNTS, Accounts
 from gpu_control_plane.sandbox.binaries import find_binaries
+from gpu_control_plane.sandbox.chart import install_chart
 from gpu_control_plane.sandbox.control_plane import NAMESPACES, ControlPlane
-from gpu_control_plane.sandbox.crds import install_crds, node_feature_crd, our_crds
+from gpu_control_plane.sandbox.crds import install_crds, node_feature_crd, node_feature_rule_crd
 from gpu_control_plane.sandbox.fleet import Fleet
+from gpu_control_plane.sandbox.kubelets import Kubelets
 from gpu_control_plane.sandbox.machines import Machine
 from gpu_control_plane.sandbox.manifests import NFD_NAMESPACE
 from gpu_control_plane.sandbox.processes import LOOPBACK, Processes, free_port
-
-SERVICE_ACCOUNTS: Resource[JSON] = Resource("v1", "ServiceAccount", "serviceaccounts")
 
 
 @dataclass(frozen=True)
@@ -38,22 +39,28 @@ class Sandbox:
 
 
 @contextlib.asynccontextmanager
-async def control_plane(binaries: Path) -> AsyncIterator[ControlPlane]:
+async def control_plane(binaries: Path, *api_server_flags: str) -> AsyncIterator[ControlPlane]:
     """An API server with nothing installed. Its processes and files go when the block ends."""
     with (
         tempfile.TemporaryDirectory(prefix="gpu-sandbox-") as name,
         Processes(Path(name)) as children,
     ):
         plane = ControlPlane(binaries, Path(name), children)
-        await plane.start()
+        await plane.start(*api_server_flags)
         yield plane
 
 
-async def prepare(plane: ControlPlane, client: Client) -> None:
-    """Install what the controller expects to find, and start the rest of the control plane."""
-    for namespace in (NAMESPACE, NFD_NAMESPACE):
-        await client.create(NAMESPACES, {"metadata": {"name": namespace}})
-    await install_crds(client, [*our_crds(), node_feature_crd()], plane.processes)
+async def stand_in_for_nfd(plane: ControlPlane, client: Client) -> None:
+    await client.create(NAMESPACES, {"metadata": {"name": NFD_NAMESPACE}})
+    await install_crds(client, [node_feature_crd(), node_feature_rule_crd()], plane.processes)
+
+
+async def prepare(
+    plane: ControlPlane, client: Client, settings: Settings, webhook_url: str
+) -> None:
+    """Install the chart, and start the rest of the control plane."""
+    await stand_in_for_nfd(plane, client)
+    await install_chart(plane, settings, webhook_url)
     plane.start_controllers()
     # No pod is admitted to a namespace before it has its default account.
     accounts = Query("default", fields="metadata.name=default")
@@ -70,35 +77,53 @@ async def sandbox(
     binaries = await find_binaries()
     say("Starting etcd, kube-apiserver, kube-controller-manager and kube-scheduler on loopback.")
     async with control_plane(binaries) as plane, plane.client() as client:
-        await prepare(plane, client)
-        say(f"Registering {len(machines)} simulated nodes and starting the controller and webhook.")
-        fleet = Fleet(client, NAMESPACE)
-        await fleet.add_all(machines)
+        say("Installing the chart with Helm.")
         metrics_address, listen = (f"{LOOPBACK}:{free_port()}" for _ in range(2))
-        hook = configuration(settings.isolation, NAMESPACE, url=f"https://{listen}")
-        await client.create(CONFIGURATIONS, hook)
-        _start(plane, settings, "controller", f"--metrics-address={metrics_address}")
-        _start(plane, settings, "webhook", f"--listen={listen}")
+        await prepare(plane, client, settings, f"https://{listen}")
 
-        waiting = [machine.name for machine in machines if machine.cards]
+        say(f"Registering {len(machines)} simulated nodes and starting the controller and webhook.")
+        accounts = Accounts(plane, client)
+        fleet = Fleet(client, accounts)
+        kubelets = asyncio.create_task(Kubelets(client).run())
+        try:
+            await fleet.add_all(machines)
+            for command, flag in (
+                ("controller", f"--metrics-address={metrics_address}"),
+                ("webhook", f"--listen={listen}"),
+            ):
+                _start(plane, settings, await accounts.kubeconfig(command), command, flag)
+            await _until_recorded(plane, client, machines)
+            await plane.processes.wait_for("the webhook", lambda: _webhook_is_ready(listen))
+            yield Sandbox(plane, client, fleet, metrics_address)
+        finally:
+            kubelets.cancel()
+            await asyncio.wait([kubelets])
 
-        async def recorded() -> bool:
-            with contextlib.suppress(NotFound):
-                while waiting and (await client.get(NODE_STATES, waiting[-1])).status.devices:
-                    waiting.pop()
-            return not waiting
 
-        await plane.processes.wait_for("the inventory", recorded, seconds=120 + len(machines))
-        await plane.processes.wait_for("the webhook", lambda: _webhook_is_ready(listen))
-        yield Sandbox(plane, client, fleet, metrics_address)
+def _start(plane: ControlPlane, settings: Settings, kubeconfig: bytes, *command: str) -> None:
+    """A process on this machine stands in for the pod, under the pod's service account."""
+    argv = [sys.executable, "-P", "-m", "gpu_control_plane", *command]
+    for flag, content in (("config", msgspec.json.encode(settings)), ("kubeconfig", kubeconfig)):
+        path = plane.kubeconfig.with_name(f"{command[0]}-{flag}.json")
+        path.write_bytes(content)
+        argv.append(f"--{flag}={path}")
+    plane.processes.start(command[0], argv, os.environ)
 
 
-def _start(plane: ControlPlane, settings: Settings, command: str, *flags: str) -> None:
-    config = plane.kubeconfig.with_name(f"{command}.json")
-    config.write_bytes(msgspec.json.encode(settings))
-    common = (f"--kubeconfig={plane.kubeconfig}", f"--config={config}")
-    argv = [sys.executable, "-P", "-m", "gpu_control_plane", command, *common, *flags]
-    plane.processes.start(command, argv, os.environ)
+async def _until_recorded(plane: ControlPlane, client: Client, machines: list[Machine]) -> None:
+    waiting = [machine.name for machine in machines if machine.cards]
+
+    async def recorded() -> bool:
+        with contextlib.suppress(NotFound):
+            while waiting:
+                conditions = (await client.get(NODE_STATES, waiting[-1])).status.conditions
+                stack = find(conditions, NodeCondition.STACK_READY)
+                if stack is None or stack.status == "False":
+                    break
+                waiting.pop()
+        return not waiting
+
+    await plane.processes.wait_for("the inventory", recorded, seconds=120 + len(machines))
 
 
 async def _webhook_is_ready(address: str) -> bool:

@@ -16,8 +16,10 @@ from gpu_control_plane.sandbox.processes import LOOPBACK, Processes, free_port
 
 NAMESPACES: Resource[JSON] = Resource("v1", "Namespace", "namespaces")
 
+LIFETIME = timedelta(days=365)
+
 _NAME = "gpu-sandbox"
-_LIFETIME = timedelta(days=365)
+_SERVICE_ADDRESS = "10.96.0.1"
 
 
 class ControlPlane:
@@ -29,11 +31,11 @@ class ControlPlane:
         self._port = free_port()
         self._etcd = f"https://{LOOPBACK}:{free_port()}"
 
-    async def start(self) -> None:
+    async def start(self, *flags: str) -> None:
         """Start etcd and the API server, and return when it is ready."""
         self._write_credentials()
         self._start_etcd()
-        await self.start_api_server()
+        await self.start_api_server(*flags)
 
     async def start_api_server(self, *flags: str) -> None:
         self._start(
@@ -45,6 +47,7 @@ class ControlPlane:
             "--tls-private-key-file=server.key",
             "--client-ca-file=ca.crt",
             "--authorization-mode=Node,RBAC",
+            "--allow-privileged",
             f"--etcd-servers={self._etcd}",
             "--etcd-cafile=ca.crt",
             "--etcd-certfile=server.crt",
@@ -63,7 +66,13 @@ class ControlPlane:
 
     def start_controllers(self) -> None:
         """Call this after installing CRDs: the garbage collector seldom looks for new ones."""
-        common = (f"--kubeconfig={self.kubeconfig}", "--secure-port=0", "--leader-elect=false")
+        common = (
+            f"--kubeconfig={self.kubeconfig}",
+            "--secure-port=0",
+            "--leader-elect=false",
+            "--kube-api-qps=500",
+            "--kube-api-burst=1000",
+        )
         self._start(
             "kube-controller-manager",
             *common,
@@ -102,9 +111,11 @@ class ControlPlane:
         self.processes.start(program, [self.binaries / program, *flags], env)
 
     def _write_credentials(self) -> None:
-        authority = KeyPair.authority(_NAME, _LIFETIME)
-        server = authority.issue("server", _LIFETIME, hosts=(LOOPBACK, "localhost"))
-        admin = authority.issue("admin", _LIFETIME, group="system:masters")
+        authority = KeyPair.authority(_NAME, LIFETIME)
+        server = authority.issue(
+            "server", LIFETIME, hosts=(LOOPBACK, "localhost", _SERVICE_ADDRESS)
+        )
+        admin = authority.issue("admin", LIFETIME, group="system:masters")
         cluster = {
             "server": f"https://{LOOPBACK}:{self._port}",
             "certificate-authority-data": _base64(authority.certificate_pem),
@@ -125,7 +136,7 @@ class ControlPlane:
             "ca.crt": authority.certificate_pem,
             "server.crt": server.certificate_pem,
             "server.key": server.key_pem,
-            "tokens.key": authority.issue("tokens", _LIFETIME).key_pem,
+            "tokens.key": authority.issue("tokens", LIFETIME).key_pem,
             self.kubeconfig.name: yaml.safe_dump(kubeconfig).encode(),
         }
         for name, content in files.items():

@@ -1,26 +1,16 @@
-"""The CRDs of a sandbox: ours from the module, and a stand-in for NFD's."""
-
-from importlib.resources import files
-from pathlib import Path
+"""Stand-ins for the CRDs of NFD."""
 
 from gpu_control_plane.api.crds import CRDS, definition
-from gpu_control_plane.api.nfd import NODE_FEATURES
-from gpu_control_plane.documents.files import read_documents
+from gpu_control_plane.api.nfd import NODE_FEATURE_RULES, NODE_FEATURES
 from gpu_control_plane.kube.client import Client
 from gpu_control_plane.kube.errors import KubeError
 from gpu_control_plane.kube.objects import JSON, Resource
 from gpu_control_plane.sandbox.processes import Processes
 
 
-def module_folder() -> Path:
-    """A wheel carries module/ inside the package; a checkout has it at the top."""
-    package = Path(str(files("gpu_control_plane")))
-    return package / "module" if (package / "module").is_dir() else package.parents[1] / "module"
-
-
-def our_crds() -> list[JSON]:
-    paths = sorted((module_folder() / "crds").glob("*.yaml"))
-    return [crd for path in paths for crd in read_documents(path)]
+def node_feature_rule_crd() -> JSON:
+    schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    return definition(NODE_FEATURE_RULES, "Cluster", {"schema": {"openAPIV3Schema": schema}}, {})
 
 
 def node_feature_crd() -> JSON:

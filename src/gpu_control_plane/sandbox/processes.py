@@ -78,6 +78,15 @@ class Processes:
         except OSError as error:
             raise Error(f"cannot start {argv[0]}: {error.strerror}") from error
 
+    async def run(self, name: str, argv: Sequence[str | Path], env: Mapping[str, str]) -> None:
+        """Run a program to its end."""
+        self.start(name, argv, env)
+        while self._children[name].poll() is None:  # noqa: ASYNC110 (a Popen has no event)
+            await asyncio.sleep(0.05)
+        if self._children[name].returncode:
+            self.check()
+        self.stop(name)
+
     def stop(self, name: str) -> None:
         # Nothing in a sandbox is worth a graceful shutdown.
         child = self._children.pop(name)

@@ -1,15 +1,12 @@
 """The Node labels of our NodeFeatureRule: a copy of `pci.device` that outlives it for a while."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping
 
 from gpu_control_plane.api.hardware import PCI
-from gpu_control_plane.api.names import DEVICE_COUNT_LABEL, GROUP
+from gpu_control_plane.api.names import DEVICE_COUNT_LABEL, RULE_DEVICE_LABEL
 from gpu_control_plane.inventory.sources.fields import Fields
 from gpu_control_plane.kube.objects import Value
-
-_DEVICE_LABEL = re.compile(rf"({re.escape(GROUP)}/device\.[0-9]{{2}}\.)(vendor|device|class)")
 
 
 class RuleLabels(Value, frozen=True):
@@ -29,7 +26,7 @@ def parse_rule(labels: Mapping[str, str], problems: list[str]) -> RuleLabels | N
     count = Fields(labels, "", found).number(DEVICE_COUNT_LABEL)
     positions: dict[str, dict[str, str]] = {}
     for key, value in labels.items():
-        if match := _DEVICE_LABEL.fullmatch(key):
+        if match := RULE_DEVICE_LABEL.fullmatch(key):
             positions.setdefault(match[1], {})[match[2]] = value
     entries = (Fields(positions[prefix], prefix, found) for prefix in sorted(positions))
     cards = tuple(card for entry in entries if (card := entry.card()))

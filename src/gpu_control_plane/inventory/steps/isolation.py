@@ -31,10 +31,10 @@ class _Outcome(NamedTuple):
 
 def isolate(draft: Draft) -> Draft:
     ours, verdict = _decide(draft)
-    node = _with_our_taint(draft.node, ours)
-    if draft.node_refusal and node != draft.node:
+    node = with_our_taint(draft.node, ours)
+    if draft.view.node_refusal and node != draft.node:
         wanted = draft.settings.isolation.taint.as_taint()
-        message = f"The Node's taints cannot be changed: {draft.node_refusal}"
+        message = f"The Node's taints cannot be changed: {draft.view.node_refusal}"
         status: Status = "True" if _like(wanted, draft.node.spec.taints) else "False"
         node, verdict = draft.node, Verdict(status, Hold.REFUSED.value, message)
     return replace(draft, node=node).with_condition(NodeCondition.ISOLATED, verdict)
@@ -71,7 +71,7 @@ def _switched_off(draft: Draft) -> Problem | None:
 
 
 def _exemption(draft: Draft, wanted: Taint) -> Problem | None:
-    node, snapshot = draft.node, draft.snapshot
+    node = draft.node
     if _CONTROL_PLANE & {*node.metadata.labels, *(taint.key for taint in _foreign(node))}:
         message = f"Control-plane nodes are not tainted. To isolate one, add {wanted} yourself."
         return Problem("ControlPlane", message)
@@ -80,16 +80,14 @@ def _exemption(draft: Draft, wanted: Taint) -> Problem | None:
             f"Karpenter must know a taint before it makes a node. Add {wanted} to the NodePool."
         )
         return Problem("AutoscalerManaged", message)
-    has_cards = draft.census.present or draft.census.missing or snapshot.shows_cards()
-    bus_is_known = snapshot.report or snapshot.pci is not None
-    if not has_cards and (bus_is_known or not _noted(node)):
+    if not draft.is_gpu_node(marked=_noted(node) is not None):
         return Problem("NoCards", "No source shows a card on this node.")
     return None
 
 
 def _hold(draft: Draft, wanted: Taint) -> Problem | None:
     held = f"The taint is held at {PREFER_NO_SCHEDULE}"
-    if not draft.cluster.has_ordinary_node:
+    if not draft.view.cluster.has_ordinary_node:
         return Problem(
             Hold.NO_OTHER_NODES.value,
             f"{held}, because ordinary pods would have nowhere to run. Add a node without GPUs, "
@@ -116,7 +114,7 @@ def _stranded(draft: Draft, taint: Taint) -> list[str]:
     coming = _coming_labels(draft) | labels
     return sorted(
         daemon_set.full_name
-        for daemon_set in draft.cluster.daemon_sets
+        for daemon_set in draft.view.cluster.daemon_sets
         if not tolerated(taint, daemon_set.placement.tolerations)
         and daemon_set.full_name not in draft.settings.isolation.ignore_daemon_sets
         and (daemon_set.selects(name, labels) or daemon_set.selects(name, coming))
@@ -155,7 +153,7 @@ def _foreign(node: Node) -> tuple[Taint, ...]:
     return tuple(taint for taint in node.spec.taints if str(taint) != noted)
 
 
-def _with_our_taint(node: Node, ours: Taint | None) -> Node:
+def with_our_taint(node: Node, ours: Taint | None) -> Node:
     annotations = {k: v for k, v in node.metadata.annotations.items() if k != TAINT_ANNOTATION}
     taints = _foreign(node)
     if ours:

@@ -1,0 +1,100 @@
+# What each component's service account may do: in the whole cluster, and in our namespace.
+# templates/policies.yaml narrows what RBAC cannot.
+
+controller:
+  cluster:
+    - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch, patch]}
+    - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+    - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+    - {apiGroups: [nfd.k8s-sigs.io], resources: [nodefeatures], verbs: [list, watch]}
+    - apiGroups: [gpu.deckhouse.io]
+      resources: [gpudevices, gpunodestates]
+      verbs: [list, watch, create, patch, delete]
+    - apiGroups: [gpu.deckhouse.io]
+      resources: [gpudevices/status, gpunodestates/status]
+      verbs: [update]
+    - &claims
+      apiGroups: [resource.k8s.io]
+      resources: [resourceclaims, resourceclaimtemplates]
+      verbs: [get]
+    - &tokens {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+    - &access {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+  namespace:
+    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+    - apiGroups: [coordination.k8s.io]
+      resources: [leases]
+      resourceNames: [gpu-control-plane-controller]
+      verbs: [get, patch]
+
+webhook:
+  cluster:
+    - apiGroups: [admissionregistration.k8s.io]
+      resources: [mutatingwebhookconfigurations]
+      resourceNames: [gpu-control-plane]
+      verbs: [get, patch]
+    - *claims
+    - *tokens
+    - *access
+  namespace:
+    - {apiGroups: [""], resources: [secrets], verbs: [create]}
+    - apiGroups: [""]
+      resources: [secrets]
+      resourceNames: [gpu-control-plane-webhook-tls]
+      verbs: [get, patch]
+
+agent:
+  cluster:
+    - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+    - {apiGroups: [gpu.deckhouse.io], resources: [gpudevices], verbs: [list, watch]}
+  namespace:
+    - {apiGroups: [nfd.k8s-sigs.io], resources: [nodefeatures], verbs: [list, watch, create, patch]}
+
+gfd:
+  namespace:
+    - {apiGroups: [nfd.k8s-sigs.io], resources: [nodefeatures], verbs: [get, create, update]}
+    - {apiGroups: [""], resources: [pods], verbs: [get]}
+
+mig-manager:
+  cluster:
+    - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+    - {apiGroups: [""], resources: [pods], verbs: [list]}
+  namespace:
+    - {apiGroups: [""], resources: [pods], verbs: [get]}
+    - {apiGroups: [""], resources: [configmaps], verbs: [get, create, update]}
+
+# These exist only while an uninstall runs.
+cleanup:
+  cluster:
+    - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
+    - apiGroups: [nfd.k8s-sigs.io]
+      resources: [nodefeaturerules]
+      resourceNames: [gpu-control-plane]
+      verbs: [delete]
+    - apiGroups: [admissionregistration.k8s.io]
+      resources: [mutatingwebhookconfigurations]
+      resourceNames: [gpu-control-plane]
+      verbs: [delete]
+    - apiGroups: [rbac.authorization.k8s.io]
+      resources: [clusterrolebindings]
+      resourceNames: &writers
+        - gpu-control-plane-controller
+        - gpu-control-plane-webhook
+        - gpu-control-plane-agent
+        - gpu-control-plane-gfd
+        - gpu-control-plane-mig-manager
+      verbs: [delete]
+  namespace:
+    - apiGroups: [rbac.authorization.k8s.io]
+      resources: [rolebindings]
+      resourceNames: *writers
+      verbs: [delete]
+    - {apiGroups: [apps], resources: [deployments, daemonsets], verbs: [list, delete]}
+    - {apiGroups: [nfd.k8s-sigs.io], resources: [nodefeatures], verbs: [list, delete]}
+    - apiGroups: [""]
+      resources: [secrets]
+      resourceNames: [gpu-control-plane-webhook-tls]
+      verbs: [delete]
+    - apiGroups: [coordination.k8s.io]
+      resources: [leases]
+      resourceNames: [gpu-control-plane-controller]
+      verbs: [delete]

@@ -1,0 +1,500 @@
+# Generated from src/gpu_control_plane by `make generate`. Do not edit.
+x-config-version: 1
+type: object
+properties:
+  highAvailability:
+    type: boolean
+    description: 'Whether to run two replicas. Unset: the platform decides.'
+  managedNodes:
+    type: object
+    properties:
+      labelKey:
+        type: string
+        pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+        title: a label key, such as example.com/team
+        description: The Node label that switches management on or off.
+        default: gpu.deckhouse.io/enabled
+      enabledByDefault:
+        type: boolean
+        description: Whether a node without the label is managed.
+        default: true
+    description: Which nodes are managed.
+    default: {}
+  deviceApproval:
+    type: object
+    properties:
+      mode:
+        type: string
+        enum:
+        - Automatic
+        - Manual
+        - Selector
+        description: Which cards are approved while their spec.approved is unset.
+        default: Manual
+      selector:
+        type: object
+        properties:
+          matchLabels:
+            type: object
+            additionalProperties:
+              type: string
+              pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+              title: 'a label value: up to 63 letters, digits, -, _ or .'
+            x-keys:
+              type: string
+              pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+              title: a label key, such as example.com/team
+            description: Labels that must have exactly these values.
+          matchExpressions:
+            type: array
+            items:
+              type: object
+              properties:
+                key:
+                  type: string
+                  pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                  title: a label key, such as example.com/team
+                  description: The label to test.
+                operator:
+                  type: string
+                  enum:
+                  - DoesNotExist
+                  - Exists
+                  - In
+                  - NotIn
+                  description: How to test it.
+                values:
+                  type: array
+                  items:
+                    type: string
+                    pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                    title: 'a label value: up to 63 letters, digits, -, _ or .'
+                  description: The values for In and NotIn.
+              required:
+              - key
+              - operator
+            description: Tests that must all pass.
+        description: In Selector mode, the GPUDevice labels to approve.
+    description: The approval policy.
+    default: {}
+  scheduling:
+    type: object
+    properties:
+      defaultStrategy:
+        type: string
+        enum:
+        - BinPack
+        - Spread
+        description: How to place pool pods.
+        default: Spread
+      topologyKey:
+        type: string
+        pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+        title: a label key, such as example.com/team
+        description: The Node label to spread over.
+        default: topology.kubernetes.io/zone
+    description: Placement hints for pool pods.
+    default: {}
+  inventory:
+    type: object
+    properties:
+      resyncPeriod:
+        type: string
+        pattern: ^(0|(([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$
+        title: a duration in s, m or h, such as 30s or 720h
+        description: How often every node is planned from the cache.
+        default: 30s
+      retention:
+        type: string
+        pattern: ^(0|(([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$
+        title: a duration in s, m or h, such as 30s or 720h
+        description: How long decisions outlive a deleted Node or a replaced card.
+        default: 720h
+    description: The timing of the inventory.
+    default: {}
+  monitoring:
+    type: object
+    properties:
+      serviceMonitor:
+        type: boolean
+        description: Whether to install Prometheus and Grafana objects.
+        default: true
+    description: Prometheus and Grafana.
+    default: {}
+  isolation:
+    type: object
+    properties:
+      enabled:
+        type: boolean
+        description: Whether to keep ordinary pods off GPU nodes.
+        default: true
+      taint:
+        type: object
+        properties:
+          key:
+            type: string
+            pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+            title: a label key, such as example.com/team
+            description: The taint's key.
+            default: nvidia.com/gpu
+          value:
+            type: string
+            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+            title: 'a label value: up to 63 letters, digits, -, _ or .'
+            description: The taint's value.
+            default: present
+          effect:
+            type: string
+            enum:
+            - NoSchedule
+            - PreferNoSchedule
+            description: The taint's effect.
+            default: NoSchedule
+        description: The taint of GPU nodes.
+        default: {}
+      extraResources:
+        type: array
+        items:
+          type: string
+          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+          title: a resource name, such as example.com/gpu
+        description: Further resources that make a pod a GPU pod.
+        default: []
+      deviceClasses:
+        type: array
+        items:
+          type: string
+          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+          title: an object's name, in lower case
+        description: The DRA device classes whose claims make a pod a GPU pod.
+        default:
+        - gpu.nvidia.com
+        - mig.nvidia.com
+      ignoreDaemonSets:
+        type: array
+        items:
+          type: string
+          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?/[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+          title: namespace/name
+        description: DaemonSets that the taint may keep off GPU nodes.
+        default: []
+    description: Taints and tolerations.
+    default: {}
+  runtimeClassName:
+    type: string
+    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+    title: an object's name, in lower case
+    description: NVIDIA's RuntimeClass, if that runtime is not the default.
+  nodeFeatureDiscovery:
+    type: object
+    properties:
+      external:
+        type: boolean
+        description: NFD runs, but not as a Deckhouse module.
+        default: false
+    description: How NFD is installed.
+    default: {}
+  bootstrap:
+    type: object
+    properties:
+      agent:
+        type: object
+        properties:
+          enabled:
+            type: boolean
+            description: Whether to run it.
+            default: true
+          image:
+            type: string
+            pattern: ^\S+$
+            title: an image reference
+            description: An image to use instead of the default.
+        description: Our node agent.
+        default: {}
+      gfd:
+        type: object
+        properties:
+          enabled:
+            type: boolean
+            description: Whether to run it.
+            default: true
+          image:
+            type: string
+            pattern: ^\S+$
+            title: an image reference
+            description: An image to use instead of the default.
+        description: GPU Feature Discovery.
+        default: {}
+      dcgm:
+        type: object
+        properties:
+          enabled:
+            type: boolean
+            description: Whether to run it.
+            default: true
+          image:
+            type: string
+            pattern: ^\S+$
+            title: an image reference
+            description: An image to use instead of the default.
+        description: The DCGM hostengine.
+        default: {}
+      dcgmExporter:
+        type: object
+        properties:
+          enabled:
+            type: boolean
+            description: Whether to run it.
+            default: true
+          image:
+            type: string
+            pattern: ^\S+$
+            title: an image reference
+            description: An image to use instead of the default.
+        description: dcgm-exporter.
+        default: {}
+      devicePlugin:
+        type: object
+        properties:
+          enabled:
+            type: boolean
+            description: Whether to run it.
+            default: true
+          image:
+            type: string
+            pattern: ^\S+$
+            title: an image reference
+            description: An image to use instead of the default.
+          deviceListStrategy:
+            type: string
+            enum:
+            - envvar
+            - volume-mounts
+            description: How NVIDIA's runtime learns a container's cards.
+            default: envvar
+        description: NVIDIA's device plugin.
+        default: {}
+      migManager:
+        type: object
+        properties:
+          enabled:
+            type: boolean
+            description: Whether to run it.
+            default: true
+          image:
+            type: string
+            pattern: ^\S+$
+            title: an image reference
+            description: An image to use instead of the default.
+          layouts:
+            type: object
+            additionalProperties:
+              type: array
+              items:
+                type: object
+                properties:
+                  cards:
+                    type: array
+                    items:
+                      type: integer
+                      format: int64
+                      title: a whole number, 0 or more
+                      minimum: 0
+                    description: 'The cards'' indexes. Unset: all.'
+                  profiles:
+                    type: object
+                    additionalProperties:
+                      type: integer
+                      format: int64
+                      title: a whole number, 0 or more
+                      minimum: 0
+                    x-keys:
+                      type: string
+                      pattern: ^([0-9]+c\.)?[0-9]+g\.[0-9]+gb([-+][.a-z]+)?$
+                      title: a MIG profile, such as 1g.10gb
+                    description: 'How many instances of each profile. Unset: MIG is off.'
+            x-keys:
+              type: string
+              pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+              title: 'a label value: up to 63 letters, digits, -, _ or .'
+            description: 'What the Node label nvidia.com/mig.config may name. Empty: MIG manager''s own.'
+            default: {}
+        description: MIG manager.
+        default: {}
+      migStrategy:
+        type: string
+        enum:
+        - mixed
+        - none
+        - single
+        description: How GFD and NVIDIA's plugin name MIG instances.
+        default: mixed
+    description: What runs on GPU nodes.
+    default: {}
+  nodeSelector:
+    type: object
+    additionalProperties:
+      type: string
+      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+      title: 'a label value: up to 63 letters, digits, -, _ or .'
+    x-keys:
+      type: string
+      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+      title: a label key, such as example.com/team
+    description: The nodes for the controller and the webhook.
+    default: {}
+  tolerations:
+    type: array
+    items:
+      type: object
+      properties:
+        key:
+          type: string
+          pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+          title: a label key, such as example.com/team
+          description: 'The taint''s key. Unset: any.'
+        operator:
+          type: string
+          enum:
+          - Equal
+          - Exists
+          description: 'Unset: Equal.'
+        value:
+          type: string
+          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+          title: 'a label value: up to 63 letters, digits, -, _ or .'
+          description: The taint's value, for Equal.
+        effect:
+          type: string
+          enum:
+          - NoExecute
+          - NoSchedule
+          - PreferNoSchedule
+          description: 'The taint''s effect. Unset: any.'
+        tolerationSeconds:
+          type: integer
+          format: int64
+          title: a whole number, 0 or more
+          minimum: 0
+          description: How long NoExecute is tolerated.
+    description: What the controller and the webhook tolerate.
+    default: []
+  resources:
+    type: object
+    properties:
+      controller:
+        type: object
+        properties:
+          requests:
+            type: object
+            properties:
+              cpu:
+                type: string
+                pattern: ^[0-9]+(\.[0-9]+)?(m|[kMGT]|[KMGT]i)?$
+                title: a quantity, such as 100m or 1Gi
+                description: Processor cores.
+                default: 50m
+              memory:
+                type: string
+                pattern: ^[0-9]+(\.[0-9]+)?(m|[kMGT]|[KMGT]i)?$
+                title: a quantity, such as 100m or 1Gi
+                description: Memory.
+                default: 128Mi
+            description: What the container is guaranteed.
+            default: {}
+          limits:
+            type: object
+            properties:
+              cpu:
+                type: string
+                pattern: ^[0-9]+(\.[0-9]+)?(m|[kMGT]|[KMGT]i)?$
+                title: a quantity, such as 100m or 1Gi
+                description: Processor cores.
+              memory:
+                type: string
+                pattern: ^[0-9]+(\.[0-9]+)?(m|[kMGT]|[KMGT]i)?$
+                title: a quantity, such as 100m or 1Gi
+                description: Memory.
+                default: 1Gi
+            description: What it may use at most.
+            default: {}
+        description: For the controller.
+        default: {}
+      webhook:
+        type: object
+        properties:
+          requests:
+            type: object
+            properties:
+              cpu:
+                type: string
+                pattern: ^[0-9]+(\.[0-9]+)?(m|[kMGT]|[KMGT]i)?$
+                title: a quantity, such as 100m or 1Gi
+                description: Processor cores.
+                default: 20m
+              memory:
+                type: string
+                pattern: ^[0-9]+(\.[0-9]+)?(m|[kMGT]|[KMGT]i)?$
+                title: a quantity, such as 100m or 1Gi
+                description: Memory.
+                default: 80Mi
+            description: What the container is guaranteed.
+            default: {}
+          limits:
+            type: object
+            properties:
+              cpu:
+                type: string
+                pattern: ^[0-9]+(\.[0-9]+)?(m|[kMGT]|[KMGT]i)?$
+                title: a quantity, such as 100m or 1Gi
+                description: Processor cores.
+              memory:
+                type: string
+                pattern: ^[0-9]+(\.[0-9]+)?(m|[kMGT]|[KMGT]i)?$
+                title: a quantity, such as 100m or 1Gi
+                description: Memory.
+                default: 256Mi
+            description: What it may use at most.
+            default: {}
+        description: For the webhook.
+        default: {}
+      agent:
+        type: object
+        properties:
+          requests:
+            type: object
+            properties:
+              cpu:
+                type: string
+                pattern: ^[0-9]+(\.[0-9]+)?(m|[kMGT]|[KMGT]i)?$
+                title: a quantity, such as 100m or 1Gi
+                description: Processor cores.
+                default: 10m
+              memory:
+                type: string
+                pattern: ^[0-9]+(\.[0-9]+)?(m|[kMGT]|[KMGT]i)?$
+                title: a quantity, such as 100m or 1Gi
+                description: Memory.
+                default: 96Mi
+            description: What the container is guaranteed.
+            default: {}
+          limits:
+            type: object
+            properties:
+              cpu:
+                type: string
+                pattern: ^[0-9]+(\.[0-9]+)?(m|[kMGT]|[KMGT]i)?$
+                title: a quantity, such as 100m or 1Gi
+                description: Processor cores.
+              memory:
+                type: string
+                pattern: ^[0-9]+(\.[0-9]+)?(m|[kMGT]|[KMGT]i)?$
+                title: a quantity, such as 100m or 1Gi
+                description: Memory.
+                default: 1Gi
+            description: What it may use at most.
+            default: {}
+        description: For the agent, with its CUDA check.
+        default: {}
+    description: Processor and memory for our pods.
+    default: {}

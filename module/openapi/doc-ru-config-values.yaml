@@ -1,0 +1,177 @@
+properties:
+  highAvailability:
+    description: Запускать ли по две реплики. Если не задано, решает платформа.
+  managedNodes:
+    description: Какими узлами управляет модуль.
+    properties:
+      labelKey:
+        description: Лейбл узла, который включает или выключает управление.
+      enabledByDefault:
+        description: Управлять ли узлом без этого лейбла.
+  deviceApproval:
+    description: Политика одобрения карт.
+    properties:
+      mode:
+        description: Какие карты одобрены, пока их spec.approved не задан.
+      selector:
+        description: В режиме Selector — лейблы одобряемых GPUDevice.
+        properties:
+          matchLabels:
+            description: Лейблы, которые должны иметь именно эти значения.
+          matchExpressions:
+            description: Условия, которые должны выполняться все.
+  scheduling:
+    description: Подсказки для размещения подов из пулов.
+    properties:
+      defaultStrategy:
+        description: Как размещать поды из пулов.
+      topologyKey:
+        description: Лейбл узла, по значениям которого распределяются поды.
+  inventory:
+    description: Сроки инвентаризации.
+    properties:
+      resyncPeriod:
+        description: Как часто каждый узел пересчитывается по кешу.
+      retention:
+        description: Сколько хранятся решения после удаления узла или замены карты.
+  monitoring:
+    description: Prometheus и Grafana.
+    properties:
+      serviceMonitor:
+        description: Устанавливать ли объекты Prometheus и Grafana.
+  isolation:
+    description: Taints и tolerations.
+    properties:
+      enabled:
+        description: Не пускать ли обычные поды на узлы с GPU.
+      taint:
+        description: Taint узлов с GPU.
+        properties:
+          key:
+            description: Ключ.
+          value:
+            description: Значение.
+          effect:
+            description: Эффект.
+      extraResources:
+        description: Другие ресурсы, запрос которых делает под GPU-подом.
+      deviceClasses:
+        description: Классы устройств DRA, заявка на которые делает под GPU-подом.
+      ignoreDaemonSets:
+        description: DaemonSet’ы, которым taint может закрыть узлы с GPU.
+  runtimeClassName:
+    description: RuntimeClass NVIDIA, если эта среда выполнения не используется по умолчанию.
+  nodeFeatureDiscovery:
+    description: Как установлен NFD.
+    properties:
+      external:
+        description: NFD работает, но не как модуль Deckhouse.
+  bootstrap:
+    description: Что работает на узлах с GPU.
+    properties:
+      agent:
+        description: Агент модуля.
+        properties:
+          enabled:
+            description: Запускать ли агент.
+          image:
+            description: Образ вместо стандартного.
+      gfd:
+        description: GPU Feature Discovery.
+        properties:
+          enabled:
+            description: Запускать ли GFD.
+          image:
+            description: Образ вместо стандартного.
+      dcgm:
+        description: DCGM hostengine.
+        properties:
+          enabled:
+            description: Запускать ли DCGM.
+          image:
+            description: Образ вместо стандартного.
+      dcgmExporter:
+        description: Экспортёр метрик DCGM.
+        properties:
+          enabled:
+            description: Запускать ли экспортёр.
+          image:
+            description: Образ вместо стандартного.
+      devicePlugin:
+        description: Плагин устройств NVIDIA.
+        properties:
+          enabled:
+            description: Запускать ли плагин.
+          image:
+            description: Образ вместо стандартного.
+          deviceListStrategy:
+            description: Как среда выполнения NVIDIA узнаёт карты контейнера.
+      migManager:
+        description: MIG manager.
+        properties:
+          enabled:
+            description: Запускать ли MIG manager.
+          image:
+            description: Образ вместо стандартного.
+          layouts:
+            description: Разбиения для лейбла узла nvidia.com/mig.config. Если пусто, действуют встроенные.
+      migStrategy:
+        description: Как GFD и плагин NVIDIA называют экземпляры MIG.
+  nodeSelector:
+    description: Узлы для контроллера и вебхука.
+  tolerations:
+    description: Tolerations контроллера и вебхука.
+  resources:
+    description: Процессор и память для подов модуля.
+    properties:
+      controller:
+        description: Для контроллера.
+        properties:
+          requests:
+            description: Что гарантировано контейнеру.
+            properties:
+              cpu:
+                description: Ядра процессора.
+              memory:
+                description: Память.
+          limits:
+            description: Сколько он может использовать.
+            properties:
+              cpu:
+                description: Ядра процессора.
+              memory:
+                description: Память.
+      webhook:
+        description: Для вебхука.
+        properties:
+          requests:
+            description: Что гарантировано контейнеру.
+            properties:
+              cpu:
+                description: Ядра процессора.
+              memory:
+                description: Память.
+          limits:
+            description: Сколько он может использовать.
+            properties:
+              cpu:
+                description: Ядра процессора.
+              memory:
+                description: Память.
+      agent:
+        description: Для агента вместе с проверкой CUDA.
+        properties:
+          requests:
+            description: Что гарантировано контейнеру.
+            properties:
+              cpu:
+                description: Ядра процессора.
+              memory:
+                description: Память.
+          limits:
+            description: Сколько он может использовать.
+            properties:
+              cpu:
+                description: Ядра процессора.
+              memory:
+                description: Память.

@@ -1,0 +1,35 @@
+x-extend:
+  schema: config-values.yaml
+type: object
+properties:
+  registry:
+    description: The module's source, as Deckhouse fills it in.
+    type: object
+    additionalProperties: true
+  internal:
+    description: What the hooks write.
+    type: object
+    default: {}
+    properties:
+      settings:
+        description: The last valid settings, complete and normalised. The chart renders these.
+        type: object
+        default: {}
+        additionalProperties: true
+      verdicts:
+        description: By check. The chart refuses to render while one has a message.
+        type: object
+        default: {}
+        additionalProperties:
+          type: object
+          properties:
+            reason: {type: string}
+            message: {type: string}
+      bootstrap:
+        type: object
+        default: {}
+        properties:
+          waitingFor:
+            description: Our Deployments and DaemonSets that have not rolled out.
+            type: array
+            items: {type: string}

@@ -1,0 +1,49 @@
+{{/*
+The complete settings, as JSON. The defaults come from a file, because Helm drops those of
+values.yaml for a key that is set to null, and on an upgrade with --reuse-values.
+*/}}
+{{- define "gpu.settings" -}}
+{{- $values := .Values.gpuControlPlane | default dict -}}
+{{- include "gpu.requireVerdicts" ($values.internal | default dict) -}}
+{{- $given := dig "internal" "settings" dict $values | default (omit $values "internal" "registry") -}}
+{{- $settings := mergeOverwrite (.Files.Get "files/defaults.json" | fromJson) $given -}}
+{{- include "gpu.requireRules" $settings -}}
+{{- toJson $settings -}}
+{{- end -}}
+
+{{/* Under Deckhouse, a hook whose check fails blocks the release through its verdict. */}}
+{{- define "gpu.requireVerdicts" -}}
+{{- range $verdict := .verdicts -}}
+{{- if $verdict.message -}}
+{{- fail (printf "%s: %s" $verdict.reason $verdict.message) -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{/* What values.schema.json cannot state. The same rules are in api/rules.py. */}}
+{{- define "gpu.requireRules" -}}
+{{- $selector := .deviceApproval.selector -}}
+{{- if and (eq .deviceApproval.mode "Selector") (not (kindIs "map" $selector)) -}}
+{{- fail "gpuControlPlane.deviceApproval.selector: is required in Selector mode; {} selects every card" -}}
+{{- end -}}
+{{- range $index, $test := ($selector | default dict).matchExpressions -}}
+{{- $needsValues := has $test.operator (list "In" "NotIn") -}}
+{{- if eq $needsValues (empty $test.values) -}}
+{{- fail (printf "gpuControlPlane.deviceApproval.selector.matchExpressions[%d]: %s %s values" $index $test.operator (ternary "needs" "takes no" $needsValues)) -}}
+{{- end -}}
+{{- end -}}
+{{- $start := toDate "2006" "2000" -}}
+{{- range $field, $duration := .inventory -}}
+{{- /* dateModify leaves the date alone if the duration overflows. */ -}}
+{{- $end := dateModify $duration $start -}}
+{{- if and ($end.Equal $start) (regexMatch "[1-9]" $duration) -}}
+{{- fail (printf "gpuControlPlane.inventory.%s: %q is longer than the longest duration, 2562047h" $field $duration) -}}
+{{- end -}}
+{{- if and (eq $field "resyncPeriod") ($end.Before (dateModify "1s" $start)) -}}
+{{- fail (printf "gpuControlPlane.inventory.%s: %q is too short; allowed: 1s or more" $field $duration) -}}
+{{- end -}}
+{{- end -}}
+{{- if hasPrefix "node.kubernetes.io/" .isolation.taint.key -}}
+{{- fail "gpuControlPlane.isolation.taint.key: Kubernetes adds and removes the taints under node.kubernetes.io/" -}}
+{{- end -}}
+{{- end -}}

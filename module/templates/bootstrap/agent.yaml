@@ -1,0 +1,41 @@
+{{- $settings := include "gpu.settings" . | fromJson }}
+{{- if $settings.bootstrap.agent.enabled }}
+{{- include "gpu.daemonSet" (dict "root" . "component" "agent") }}
+      containers:
+        - name: agent
+          image: {{ $settings.bootstrap.agent.image | default (include "gpu.image" .) | quote }}
+          imagePullPolicy: {{ dig "pullPolicy" "IfNotPresent" (.Values.image | default dict) }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          args: [agent, --node=$(NODE_NAME), --host-root=/host, --state-dir=/state, --probe-address=:8081]
+          env:
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            # It must start where NVIDIA's runtime would fail, so it asks that for nothing.
+            - {name: NVIDIA_VISIBLE_DEVICES, value: void}
+          # Only a privileged container may open the cards without that runtime.
+          securityContext: {privileged: true, runAsUser: 0, readOnlyRootFilesystem: true}
+          ports:
+            - {name: probes, containerPort: 8081}
+          startupProbe:
+            httpGet: {path: /healthz, port: probes}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 90
+          livenessProbe:
+            httpGet: {path: /healthz, port: probes}
+            periodSeconds: 30
+            timeoutSeconds: 10
+          readinessProbe:
+            httpGet: {path: /readyz, port: probes}
+            periodSeconds: 10
+            timeoutSeconds: 5
+          resources: {{ toJson $settings.resources.agent }}
+          volumeMounts:
+            # A driver container mounts its root later.
+            - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            - {name: state, mountPath: /state}
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - {name: host, hostPath: {path: /}}
+        - {name: state, hostPath: {path: /var/lib/gpu-control-plane, type: DirectoryOrCreate}}
+        - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 8Mi}}
+{{- end }}

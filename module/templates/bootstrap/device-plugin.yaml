@@ -1,0 +1,19 @@
+{{- $bootstrap := (include "gpu.settings" . | fromJson).bootstrap }}
+{{- if $bootstrap.devicePlugin.enabled }}
+{{- $image := $bootstrap.devicePlugin.image | default "nvcr.io/nvidia/k8s-device-plugin:v0.20.0" }}
+{{- include "gpu.daemonSet" (dict "root" . "component" "device-plugin" "app" "nvidia-device-plugin-daemonset" "operand" "device-plugin") }}
+      containers:
+        {{- include "gpu.nvidiaContainer" (list "device-plugin" $image) | nindent 8 }}
+            - {name: MIG_STRATEGY, value: {{ $bootstrap.migStrategy }}}
+            - {name: NVIDIA_MIG_MONITOR_DEVICES, value: all}
+            - {name: FAIL_ON_INIT_ERROR, value: "true"}
+            - {name: DEVICE_LIST_STRATEGY, value: {{ $bootstrap.devicePlugin.deviceListStrategy }}}
+            - {name: PASS_DEVICE_SPECS, value: "true"}
+          command: [nvidia-device-plugin]
+          resources:
+            requests: {cpu: 10m, memory: 32Mi}
+          volumeMounts:
+            - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
+      volumes:
+        - {name: device-plugins, hostPath: {path: /var/lib/kubelet/device-plugins}}
+{{- end }}

@@ -1,0 +1,21 @@
+{{- $bootstrap := (include "gpu.settings" . | fromJson).bootstrap }}
+{{- if $bootstrap.gfd.enabled }}
+{{- $image := $bootstrap.gfd.image | default "nvcr.io/nvidia/k8s-device-plugin:v0.20.0" }}
+{{- include "gpu.daemonSet" (dict "root" . "component" "gfd" "app" "gpu-feature-discovery" "operand" "gpu-feature-discovery") }}
+      containers:
+        {{- include "gpu.nvidiaContainer" (list "gfd" $image) | nindent 8 }}
+            - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: MIG_STRATEGY, value: {{ $bootstrap.migStrategy }}}
+            - {name: NVIDIA_MIG_MONITOR_DEVICES, value: all}
+            - {name: FAIL_ON_INIT_ERROR, value: "true"}
+            - {name: USE_NODE_FEATURE_API, value: "true"}
+            - {name: GFD_NO_TIMESTAMP, value: "true"}
+          command: [gpu-feature-discovery]
+          resources:
+            requests: {cpu: 10m, memory: 32Mi}
+          volumeMounts:
+            - {name: sys, mountPath: /sys, readOnly: true}
+      volumes:
+        - {name: sys, hostPath: {path: /sys}}
+{{- end }}

@@ -1,0 +1,21 @@
+{{- $this := list . "cleanup" }}
+{{- include "gpu.account" $this }}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  {{- include "gpu.metadata" $this | nindent 2 }}
+    helm.sh/hook-weight: "1"
+spec:
+  backoffLimit: 3
+  template:
+    metadata:
+      labels:
+        {{- include "gpu.selector" $this | nindent 8 }}
+    spec:
+      {{- include "gpu.systemPod" $this | nindent 6 }}
+      restartPolicy: Never
+      containers:
+        - {{ include "gpu.systemContainer" $this | indent 10 | trim }}
+          args: [cleanup]
+          resources: {{ (include "gpu.settings" . | fromJson).resources.controller | toJson }}

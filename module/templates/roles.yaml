@@ -1,0 +1,39 @@
+# Roles for people and scrapers. Deckhouse adds the annotated ones to its own access levels.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "gpu.clusterMetadata" (list . "viewer") | nindent 2 }}
+  annotations:
+    user-authz.deckhouse.io/access-level: User
+rules:
+  - {apiGroups: [gpu.deckhouse.io], resources: [gpudevices, gpunodestates], verbs: [get, list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "gpu.clusterMetadata" (list . "admin") | nindent 2 }}
+  annotations:
+    user-authz.deckhouse.io/access-level: ClusterAdmin
+rules:
+  - apiGroups: [gpu.deckhouse.io]
+    resources: [gpudevices, gpunodestates]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "gpu.clusterMetadata" (list . "metrics-reader") | nindent 2 }}
+rules:
+  - {nonResourceURLs: [/metrics], verbs: [get]}
+{{- if include "gpu.onDeckhouse" . }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- include "gpu.clusterMetadata" (list . "metrics-reader") | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpu-control-plane-metrics-reader}
+subjects:
+  - {kind: ServiceAccount, namespace: d8-monitoring, name: prometheus}
+  - {kind: User, apiGroup: rbac.authorization.k8s.io, name: "d8-monitoring:scraper"}
+{{- end }}

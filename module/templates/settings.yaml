@@ -1,0 +1,7 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "gpu.metadata" (list . "settings") | nindent 2 }}
+data:
+  settings.json: |
+    {{- include "gpu.settings" . | fromJson | toPrettyJson | nindent 4 }}

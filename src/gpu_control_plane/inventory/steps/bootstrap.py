@@ -1,0 +1,52 @@
+"""The DaemonSets on a GPU node: the label that keeps them there, and whether their pods run."""
+
+from msgspec.structs import replace
+
+from gpu_control_plane.api.names import BOOTSTRAP, KNOWN_LABEL, NodeCondition
+from gpu_control_plane.inventory.draft import Draft
+from gpu_control_plane.inventory.steps.managed import is_managed
+from gpu_control_plane.kube.conditions import Verdict
+from gpu_control_plane.kube.objects import with_metadata
+
+
+def mark_known(draft: Draft) -> Draft:
+    labels = dict(draft.node.metadata.labels)
+    marked = labels.pop(KNOWN_LABEL, None) is not None
+    if is_managed(draft.node, draft.settings.managed_nodes) and draft.is_gpu_node(marked=marked):
+        labels[KNOWN_LABEL] = "true"
+    return replace(draft, node=with_metadata(draft.node, labels=labels))
+
+
+def judge_stack(draft: Draft) -> Draft:
+    return draft.with_condition(NodeCondition.STACK_READY, _stack(draft))
+
+
+def _stack(draft: Draft) -> Verdict:
+    view, node = draft.view, draft.node.metadata
+    ours = [
+        daemon_set
+        for daemon_set in view.cluster.daemon_sets
+        if daemon_set.metadata.namespace == view.namespace and daemon_set.component in BOOTSTRAP
+    ]
+    if not ours:
+        message = f"There is no bootstrap DaemonSet in {view.namespace}. The chart installs them."
+        return Verdict("Unknown", "NotInstalled", message)
+
+    expected = [daemon_set for daemon_set in ours if daemon_set.selects(node.name, node.labels)]
+    expected.sort(key=lambda daemon_set: BOOTSTRAP.index(daemon_set.component))
+    if not expected:
+        return Verdict("True", "NothingExpected", "No bootstrap DaemonSet selects this node.")
+
+    describe = f"kubectl --namespace {view.namespace} describe"
+    for daemon_set in expected:
+        pods = [pod for pod in view.pods if pod.component == daemon_set.component]
+        if not pods:
+            name = daemon_set.metadata.name
+            message = f"The DaemonSet {name} has no pod here. See `{describe} daemonset {name}`."
+            return Verdict("False", "PodMissing", message)
+        if not any(pod.is_ready for pod in pods):
+            name = pods[0].metadata.name
+            message = f"The pod {name} is not Ready. See `{describe} pod {name}`."
+            return Verdict("False", "PodNotReady", message)
+    components = ", ".join(daemon_set.component for daemon_set in expected)
+    return Verdict("True", "PodsReady", f"These are Ready: {components}.")

@@ -1,0 +1,37 @@
+"""Installs our chart with real Helm."""
+
+import os
+import shutil
+from importlib.resources import files
+from pathlib import Path
+
+import msgspec
+
+from gpu_control_plane.api.names import MODULE
+from gpu_control_plane.api.settings import Settings
+from gpu_control_plane.api.validation import without_nulls
+from gpu_control_plane.errors import Error
+from gpu_control_plane.hooks.hook import VALUES_KEY
+from gpu_control_plane.sandbox.control_plane import ControlPlane
+
+
+def module_folder() -> Path:
+    """A wheel carries module/ inside the package; a checkout has it at the top."""
+    package = Path(str(files("gpu_control_plane")))
+    return package / "module" if (package / "module").is_dir() else package.parents[1] / "module"
+
+
+async def install_chart(plane: ControlPlane, settings: Settings, webhook_url: str) -> None:
+    helm = shutil.which("helm", path=plane.binaries) or shutil.which("helm")
+    if helm is None:
+        raise Error(f"there is no helm in {plane.binaries} or on the PATH")
+    values = plane.kubeconfig.with_name("values.json")
+    chosen = without_nulls(msgspec.json.decode(msgspec.json.encode(settings)))
+    values.write_bytes(
+        msgspec.json.encode(
+            {"image": {"repository": "simulated"}, "webhookURL": webhook_url, VALUES_KEY: chosen}
+        )
+    )
+    argv = [helm, "install", MODULE, str(module_folder()), f"--values={values}"]
+    env = {"HOME": str(values.parent), "KUBECONFIG": os.fspath(plane.kubeconfig)}
+    await plane.processes.run("helm", argv, env)

@@ -1,0 +1,79 @@
+"""Real Helm, on our chart."""
+
+import json
+import subprocess
+import uuid
+
+import yaml
+
+from gpu_control_plane.sandbox.chart import module_folder
+
+MODULE = module_folder()
+HELM_3 = ("helm-3", ["kubernetes-helm 3.*"], ["helm"])
+DIGEST = "sha256:" + "ab" * 32
+PLAIN = {"image": {"repository": "example.com/gpu-control-plane"}}
+
+
+def deckhouse(settings=None, **more_global):
+    """The values that the platform gives to a module."""
+    registry = {"base": "example.com/modules", "dockercfg": "eyJhdXRocyI6e319", "scheme": "HTTPS"}
+    return {
+        "global": {
+            "deckhouseVersion": "v1.71.0",
+            "enabledModules": ["node-feature-discovery", "operator-prometheus", "prometheus"],
+            "modulesImages": {"digests": {"gpuControlPlane": {"gpuctl": DIGEST}}},
+            **more_global,
+        },
+        "gpuControlPlane": {"registry": registry, **(settings or {})},
+    }
+
+
+def one(objects, kind, component=None):
+    name = component and f"gpu-control-plane-{component}"
+    [found] = (o for o in objects if o["kind"] == kind and name in (None, o["metadata"]["name"]))
+    return found
+
+
+def pod_of(objects, kind, component):
+    return one(objects, kind, component)["spec"]["template"]["spec"]
+
+
+class Refusal(Exception):
+    pass
+
+
+class Helm:
+    def __init__(self, binaries, folder, kubeconfig="/nonexistent/kubeconfig"):
+        self._program = binaries / "helm"
+        self._folder = folder
+        self._env = {"HOME": str(folder), "KUBECONFIG": str(kubeconfig)}
+
+    def against(self, kubeconfig):
+        return Helm(self._program.parent, self._folder, kubeconfig)
+
+    def __call__(self, *args, values=None):
+        if values is not None:
+            file = self._folder / f"{uuid.uuid4()}.json"
+            file.write_text(json.dumps(values))
+            args = (*args, "--values", file)
+        result = subprocess.run(
+            [self._program, *args], env=self._env, capture_output=True, text=True
+        )
+        if result.returncode:
+            raise Refusal(result.stderr or result.stdout)
+        return result.stdout
+
+    def template(self, values, *flags, chart=MODULE):
+        apis = "--api-versions=nfd.k8s-sigs.io/v1alpha1"
+        return self("template", "gpu-control-plane", chart, apis, *flags, values=values)
+
+    def objects(self, values, *flags, **options):
+        text = self.template(values, *flags, **options)
+        return list(filter(None, yaml.load_all(text, yaml.CSafeLoader)))
+
+    def render(self, settings=None, **values):
+        return self.objects(PLAIN | {"gpuControlPlane": settings or {}} | values)
+
+    def install(self, settings=None, *flags, **values):
+        values = PLAIN | {"gpuControlPlane": settings or {}} | values
+        return self("upgrade", "--install", "gpu-control-plane", MODULE, *flags, values=values)

@@ -1,0 +1,68 @@
+"""The settings that the controller, the hooks and the chart must all accept, and all refuse."""
+
+ACCEPTED = [
+    "{}",
+    "inventory:\nhighAvailability:\nruntimeClassName:\nisolation: {taint: }",
+    "deviceApproval: {mode: Selector, selector: {}}",
+    "deviceApproval: {selector: {matchExpressions: [{key: a, operator: Exists, values: []}]}}",
+    "inventory: {resyncPeriod: 1000ms, retention: '0'}",
+    "inventory: {resyncPeriod: 1.5h30m, retention: 2562047h}",
+    "isolation: {enabled: false, deviceClasses: [], taint: {key: gpu, value: ''}}",
+    "managedNodes: {labelKey: example.com/gpu, enabledByDefault: false}",
+    "bootstrap: {agent: {enabled: false}, gfd: {image: 'mirror/gfd:1'}}",
+    "bootstrap: {migManager: {layouts: {a: [{cards: [0], profiles: {1g.10gb+me: 1}}, {}]}}}",
+    "tolerations: [{operator: Exists}]\nnodeSelector: {role: ''}",
+    "resources: {controller: {limits: {cpu: '2'}}}",
+]
+
+# Each with a part of the message.
+REFUSED = [
+    (
+        "deviceApproval: {mode: auto}",
+        'deviceApproval.mode: "auto" is not allowed; allowed: Automatic, Manual, Selector',
+    ),
+    (
+        "inventory: {resyncPeriode: 1m}",
+        "inventory.resyncPeriode: unknown field (did you mean resyncPeriod?); "
+        "allowed: resyncPeriod, retention",
+    ),
+    (
+        "inventory: {retention: 30d}",
+        'inventory.retention: "30d" is not allowed; expected a dur',
+    ),
+    ("inventory: {resyncPeriod: 30}", "inventory.resyncPeriod: 30 is not allowed"),
+    ("inventory: {resyncPeriod: 0s}", "inventory.resyncPeriod: '0s' is too short"),
+    ("inventory: {retention: 9999999999h}", "inventory.retention: '9999999999h' is longer"),
+    (
+        "isolation: {enabled: 'false'}",
+        'isolation.enabled: "false" is not allowed; expected true',
+    ),
+    ("isolation: {taint: {effect: NoExecute}}", "allowed: NoSchedule, PreferNoSchedule"),
+    ("isolation: {taint: {value: true}}", "isolation.taint.value: true is not allowed"),
+    ("isolation: {ignoreDaemonSets: [a/b, c]}", "isolation.ignoreDaemonSets[1]: "),
+    ("isolation: {taint: {key: node.kubernetes.io/x}}", "isolation.taint.key: Kubernetes"),
+    ("managedNodes: {labelKey: a b}", "managedNodes.labelKey: "),
+    ("deviceApproval: {mode: Selector}", "deviceApproval.selector: is required"),
+    ("deviceApproval: {selector: {a: b}}", "deviceApproval.selector.a: unknown field"),
+    ("deviceApproval: {selector: {matchLabels: {a b: c}}}", 'selector.matchLabels: "a b"'),
+    ("deviceApproval: {selector: {matchLabels: {a: }}}", "selector.matchLabels.a: null"),
+    (
+        "deviceApproval: {selector: {matchExpressions: [{key: a, operator: In}]}}",
+        "deviceApproval.selector.matchExpressions[0]: In needs values",
+    ),
+    ("inventory: {resyncPeriod: 999ms}", "inventory.resyncPeriod: '999ms' is too short"),
+    (
+        "deviceApproval: {selector: {matchExpressions: [{key: a, operator: Exists, values: [b]}]}}",
+        "deviceApproval.selector.matchExpressions[0]: Exists takes no values",
+    ),
+    (
+        "deviceApproval: {selector: {matchExpressions: [{key: a}]}}",
+        "deviceApproval.selector.matchExpressions[0].operator: is required",
+    ),
+    ("bootstrap: {dgcm: {}}", "bootstrap.dgcm: unknown field (did you mean dcgm?)"),
+    (
+        "bootstrap: {migManager: {layouts: {a: [{profiles: {1g.10gb: -1}}]}}}",
+        "bootstrap.migManager.layouts.a[0].profiles.1g.10gb: -1 is not allowed",
+    ),
+    ("resources: {agent: {limits: {memory: 1GB}}}", "resources.agent.limits.memory: "),
+]
