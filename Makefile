@@ -2,11 +2,19 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
+PACKAGING := $(BIN)/python -m gpu_control_plane.packaging
+VERSION := $(shell sed -n 's/^appVersion: //p' module/Chart.yaml)
 
-.PHONY: help demo sandbox test test-gpu lint format generate constraints clean
+BUILDER ?= $(notdir $(firstword $(shell for b in docker podman buildah; do command -v $$b; done)))
+TAGGED_IMAGE = $(IMAGE)$(if $(findstring :,$(notdir $(IMAGE))),,:$(VERSION))
+MODULES_MODULE_TAG ?= v$(VERSION)
+MODULE_REPO = $(MODULES_MODULE_SOURCE)/gpu-control-plane
+export MODULES_MODULE_TAG
+
+.PHONY: help demo sandbox test test-gpu e2e lint format generate image hooks bundle werf-build constraints clean
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-12s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-12s %s\n", $$1, $$2}' Makefile
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
@@ -19,11 +27,14 @@ demo: $(READY) ## Tour the inventory on a local control plane with simulated GPU
 sandbox: $(READY) ## Keep that cluster running until Ctrl-C
 	@$(BIN)/gpuctl sandbox
 
-test: $(READY) ## Run every test that needs no GPU; ARGS goes to pytest
-	$(BIN)/pytest $(ARGS)
+test: $(READY) ## Run every test that needs no GPU or root; ARGS goes to pytest
+	$(BIN)/pytest --numprocesses 3 $(ARGS)
 
 test-gpu: $(READY) ## Compare the agent with nvidia-smi on a real card, changing nothing
 	$(BIN)/pytest tests/gpu
+
+e2e: $(READY) ## Build the image and install the chart on a real kubelet; needs root
+	$(BIN)/python -m tests.e2e $(ARGS)
 
 lint: $(READY) ## Check format, style, types and import layers
 	$(BIN)/ruff format --check
@@ -35,8 +46,28 @@ format: $(READY) ## Format the code and fix what ruff can
 	$(BIN)/ruff check --fix-only --quiet
 	$(BIN)/ruff format
 
-generate: $(READY) ## Write module/crds/ from the types in api/
-	$(BIN)/python -m gpu_control_plane.api.crds module/crds
+generate: $(READY) ## Write the CRDs, schemas and default values of module/ from the types in api/
+	$(PACKAGING) generate module
+
+image: ## Build IMAGE and push it; BASE, BUILDER and PUSH=no are optional
+	$(if $(IMAGE),,$(error name the image: make image IMAGE=registry.example.com/gpu-control-plane))
+	$(if $(BUILDER),,$(error there is no docker, podman or buildah; install one))
+	$(BUILDER) build --file Containerfile --tag $(TAGGED_IMAGE) $(if $(BASE),--build-arg BASE=$(BASE)) .
+	$(if $(filter no,$(PUSH)),,$(BUILDER) push $(TAGGED_IMAGE))
+
+hooks: $(READY) ## Write the hooks' executable into module/hooks/
+	@$(PACKAGING) hooks module module/hooks
+
+bundle: $(READY) ## Assemble Deckhouse's bundle in build/bundle/; DIGEST is the pushed image's
+	@$(PACKAGING) bundle module build/bundle '$(MODULES_MODULE_TAG)' --digest '$(DIGEST)'
+
+werf-build: ## Build the module with werf, and publish it in MODULES_MODULE_SOURCE
+	$(if $(MODULES_MODULE_SOURCE),,$(error set MODULES_MODULE_SOURCE, such as registry.example.com/modules))
+	werf build --repo $(MODULE_REPO)
+	werf export bundle --repo $(MODULE_REPO) --tag $(MODULE_REPO):$(MODULES_MODULE_TAG)
+	werf export release-channel-version --repo $(MODULE_REPO) \
+		--tag $(MODULE_REPO)/release:$(MODULES_MODULE_TAG) \
+		--tag $(MODULES_MODULE_SOURCE):gpu-control-plane
 
 constraints: ## Pin the newest version of every dependency
 	rm -rf $(VENV)
@@ -45,4 +76,4 @@ constraints: ## Pin the newest version of every dependency
 	$(BIN)/pip freeze --exclude-editable > constraints.txt
 
 clean: ## Remove the virtual environment and caches
-	rm -rf $(VENV) .*_cache build dist
+	rm -rf $(VENV) .*_cache build dist module/hooks

@@ -1,0 +1,3 @@
+image: bundle
+target: bundle
+{{- include "from-the-bundles-tree" . }}

@@ -1,0 +1,6 @@
+image: gpuctl
+dockerfile: Containerfile
+{{- with env "BASE" "" }}
+args:
+  BASE: {{ quote . }}
+{{- end }}

@@ -1,0 +1,3 @@
+image: hooks
+target: hooks
+{{- include "from-the-bundles-tree" . }}

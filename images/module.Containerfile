@@ -1,0 +1,18 @@
+# The images that Deckhouse pulls. Each target holds a part of the bundle's tree.
+ARG APPLICATION
+
+FROM ${APPLICATION} AS tree
+ARG VERSION
+ARG DIGEST
+USER 0
+COPY module /module
+RUN python3 -m gpu_control_plane.packaging bundle /module /bundle "${VERSION}" --digest "${DIGEST}"
+
+FROM scratch AS hooks
+COPY --from=tree /bundle/hooks /hooks
+
+FROM scratch AS bundle
+COPY --from=tree /bundle /
+
+FROM scratch AS release
+COPY --from=tree /bundle/version.json /bundle/module.yaml /

@@ -1,0 +1,3 @@
+image: release-channel-version
+target: release
+{{- include "from-the-bundles-tree" . }}
