@@ -52,6 +52,7 @@ generate: $(READY) ## Write the CRDs, schemas and default values of module/ from
 image: ## Build IMAGE and push it; BASE, BUILDER and PUSH=no are optional
 	$(if $(IMAGE),,$(error name the image: make image IMAGE=registry.example.com/gpu-control-plane))
 	$(if $(BUILDER),,$(error there is no docker, podman or buildah; install one))
+	$(if $(filter-out yes no,$(PUSH)),$(error PUSH is yes or no))
 	$(BUILDER) build --file Containerfile --tag $(TAGGED_IMAGE) $(if $(BASE),--build-arg BASE=$(BASE)) .
 	$(if $(filter no,$(PUSH)),,$(BUILDER) push $(TAGGED_IMAGE))
 

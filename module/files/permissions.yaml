@@ -82,7 +82,7 @@ cleanup:
         - gpu-control-plane-agent
         - gpu-control-plane-gfd
         - gpu-control-plane-mig-manager
-      verbs: [delete]
+      verbs: [get, delete]
   namespace:
     - apiGroups: [rbac.authorization.k8s.io]
       resources: [rolebindings]

@@ -46,4 +46,28 @@ values.yaml for a key that is set to null, and on an upgrade with --reuse-values
 {{- if hasPrefix "node.kubernetes.io/" .isolation.taint.key -}}
 {{- fail "gpuControlPlane.isolation.taint.key: Kubernetes adds and removes the taints under node.kubernetes.io/" -}}
 {{- end -}}
+{{- if eq .managedNodes.labelKey "gpu.deckhouse.io/known" -}}
+{{- fail "gpuControlPlane.managedNodes.labelKey: the controller writes that label itself" -}}
+{{- end -}}
+{{- range $index, $_ := .tolerations -}}
+{{- if eq (toString .operator) "Exists" | ternary .value (not .key) -}}
+{{- fail (printf "gpuControlPlane.tolerations[%d]: Exists takes no value, and Equal needs a key" $index) -}}
+{{- end -}}
+{{- if and (not (kindIs "invalid" .tolerationSeconds)) (ne (toString .effect) "NoExecute") -}}
+{{- fail (printf "gpuControlPlane.tolerations[%d]: tolerationSeconds needs the effect NoExecute" $index) -}}
+{{- end -}}
+{{- end -}}
+{{- range $name, $budget := .resources -}}
+{{- range $resource, $limit := $budget.limits -}}
+{{- if and $limit (gt (get $budget.requests $resource | include "gpu.amount" | float64) (include "gpu.amount" $limit | float64)) -}}
+{{- fail (printf "gpuControlPlane.resources.%s.requests.%s: is above its limit, %s" $name $resource $limit) -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{/* A quantity as a number. */}}
+{{- define "gpu.amount" -}}
+{{- $factors := dict "" 1 "m" 1e-3 "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 0x1p10 "Mi" 0x1p20 "Gi" 0x1p30 "Ti" 0x1p40 -}}
+{{- mulf (regexFind "[0-9.]+" .) (get $factors (regexFind "[A-Za-z]+" .)) -}}
 {{- end -}}

@@ -59,6 +59,10 @@ spec:
               preference:
                 matchExpressions:
                   - {key: gpu.deckhouse.io/known, operator: DoesNotExist}
+                  # On a first install, only NFD's own labels show the GPU nodes.
+                  {{- range list "10de" "0300_10de" "0302_10de" }}
+                  - {key: feature.node.kubernetes.io/pci-{{ . }}.present, operator: DoesNotExist}
+                  {{- end }}
         {{- if $ha }}
         podAntiAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:

@@ -8,6 +8,8 @@ metadata:
     helm.sh/hook-weight: "1"
 spec:
   backoffLimit: 3
+  activeDeadlineSeconds: 900
+  ttlSecondsAfterFinished: 3600
   template:
     metadata:
       labels:

@@ -18,7 +18,7 @@ from gpu_control_plane.sandbox.machines import T4, machine
 from tests.support.admission import pod_with
 from tests.support.chart import PLAIN, Refusal, deckhouse
 from tests.support.cluster import CONFIG_MAPS, until
-from tests.support.commands import gpuctl
+from tests.support.commands import error_of, gpuctl
 
 HOST = machine("n", T4)
 VARIANTS = [
@@ -163,12 +163,14 @@ async def test_cleanup_removes_what_we_wrote_and_nothing_puts_it_back(bare_clust
     await cluster.decide("n-gpu-0", approved=True)
     cluster.kubectl("taint", "node", "n", "theirs:NoSchedule")
     cluster.kubectl("label", "node", "n", "gpu.deckhouse.io/enabled=true")
+    gpuctl("pause", "n", "--kubeconfig", cluster.plane.kubeconfig)
 
     hooks = [o for o in helm.render() if "helm.sh/hook" in o["metadata"].get("annotations", {})]
     cluster.kubectl(
         "create", "-f", cluster.file({"apiVersion": "v1", "kind": "List", "items": hooks})
     )
     kubeconfig = str(cluster.file(cluster.kubeconfig_of("cleanup")))
+    assert "--namespace" in error_of("cleanup", "--namespace=d8-gpu", KUBECONFIG=kubeconfig)
     assert "nodes cleaned: 1" in gpuctl("cleanup", KUBECONFIG=kubeconfig).stdout
     assert "nodes cleaned: 0" in gpuctl("cleanup", KUBECONFIG=kubeconfig).stdout
 

@@ -81,7 +81,8 @@ def test_bad_settings_fail_with_the_fields_name(helm, text, message):
     ("values", "message"),
     [
         ({}, "image.repository: is required"),
-        ({"image": {"repository": "example.com/a:1"}}, "repository"),
+        ({"image": {"repository": "example.com/a:1"}}, "image.repository: takes no tag"),
+        ({"image": {"repository": "a", "digest": "abc"}}, "digest"),
         (PLAIN | {"isolation": {"enabled": False}}, "isolation"),
         (deckhouse(modulesImages={}), "digests.gpuControlPlane.gpuctl"),
     ],
@@ -238,6 +239,7 @@ def test_layouts_become_mig_managers_configuration(helm, plain):
     }
     assert "CONFIG_FILE" in env_of(objects, "mig-manager")
     assert "CONFIG_FILE" not in env_of(plain, "mig-manager")
+    assert "DEFAULT_CONFIG_FILE" in env_of(plain, "mig-manager")
 
 
 def test_beside_another_stack_only_the_agent_runs(helm):

@@ -242,7 +242,7 @@ def test_it_is_ready_once_everything_has_rolled_out(operator):
         assert phase == "Reconciling"
         assert message.endswith(": gpu-control-plane-agent")
 
-    operator.cluster = [*running, workload("DaemonSet", "agent", 3, 3)]
+    operator.cluster = [*running, workload("DaemonSet", "agent", 100, 95)]
     assert operator.before_helm("module_status").readiness() == ("Ready", None)
     other, ours = operator.module["status"]["conditions"]
     assert (other, ours["status"], "reason" in ours) == ({"type": "Other"}, "True", False)

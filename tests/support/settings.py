@@ -12,7 +12,7 @@ ACCEPTED = [
     "bootstrap: {agent: {enabled: false}, gfd: {image: 'mirror/gfd:1'}}",
     "bootstrap: {migManager: {layouts: {a: [{cards: [0], profiles: {1g.10gb+me: 1}}, {}]}}}",
     "tolerations: [{operator: Exists}]\nnodeSelector: {role: ''}",
-    "resources: {controller: {limits: {cpu: '2'}}}",
+    "resources: {controller: {limits: {cpu: '2'}, requests: {memory: 1024Mi}}}",
 ]
 
 # Each with a part of the message.
@@ -59,6 +59,12 @@ REFUSED = [
         "deviceApproval: {selector: {matchExpressions: [{key: a}]}}",
         "deviceApproval.selector.matchExpressions[0].operator: is required",
     ),
+    ("managedNodes: {labelKey: gpu.deckhouse.io/known}", "managedNodes.labelKey: the controller"),
+    ("tolerations: [{operator: Exists, value: b}]", "tolerations[0]: Exists takes no value"),
+    ("tolerations: [{value: b}]", "tolerations[0]: Exists takes no value, and Equal needs a key"),
+    ("tolerations: [{key: a, tolerationSeconds: 0}]", "tolerations[0]: tolerationSeconds needs"),
+    ("resources: {agent: {requests: {memory: 1.1G}}}", "resources.agent.requests.memory: is above"),
+    ("resources: {webhook: {limits: {cpu: 10m}}}", "resources.webhook.requests.cpu: is above"),
     ("bootstrap: {dgcm: {}}", "bootstrap.dgcm: unknown field (did you mean dcgm?)"),
     (
         "bootstrap: {migManager: {layouts: {a: [{profiles: {1g.10gb: -1}}]}}}",

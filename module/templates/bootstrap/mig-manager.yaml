@@ -12,10 +12,8 @@
             - {name: DEFAULT_GPU_CLIENTS_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
             - {name: NVIDIA_MIG_CONFIG_DEVICES, value: all}
             - {name: WITH_REBOOT, value: "false"}
-            {{- /* Without a file, it derives the usual layouts from the node's cards. */}}
-            {{- if $manager.layouts }}
-            - {name: CONFIG_FILE, value: /layouts/config.yaml}
-            {{- end }}
+            {{- /* Given only a default file, it first tries to derive layouts from the cards. */}}
+            - {name: {{ if not $manager.layouts }}DEFAULT_{{ end }}CONFIG_FILE, value: /layouts/config.yaml}
           command: [nvidia-mig-manager]
           resources:
             requests: {cpu: 10m, memory: 32Mi}

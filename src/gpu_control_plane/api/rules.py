@@ -4,17 +4,39 @@ The hooks carry this module, so it imports only the standard library. The chart'
 repeats the rules for plain Helm.
 """
 
+import re
 from collections.abc import Iterator
 
 from gpu_control_plane.api.durations import parse_duration
+from gpu_control_plane.api.names import KNOWN_LABEL
 from gpu_control_plane.api.validation import JSON
 
 _RESERVED = "node.kubernetes.io/"
+_FACTORS = {"": 1, "m": 1e-3, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
+_FACTORS |= {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
 
 
 def broken_rules(settings: JSON) -> Iterator[str]:
     """Take settings that fit the schema and have their defaults."""
-    approval = settings["deviceApproval"]
+    if settings["managedNodes"]["labelKey"] == KNOWN_LABEL:
+        yield "managedNodes.labelKey: the controller writes that label itself"
+    yield from _approval(settings["deviceApproval"])
+    for field, shortest in (("resyncPeriod", "1s"), ("retention", "0s")):
+        try:
+            parse_duration(settings["inventory"][field], shortest)
+        except ValueError as error:
+            yield f"inventory.{field}: {error}"
+    if settings["isolation"]["taint"]["key"].startswith(_RESERVED):
+        yield f"isolation.taint.key: Kubernetes adds and removes the taints under {_RESERVED}"
+    for index, toleration in enumerate(settings["tolerations"]):
+        yield from (f"tolerations[{index}]: {problem}" for problem in _toleration(toleration))
+    for name, budget in settings["resources"].items():
+        for resource, limit in budget["limits"].items():
+            if _amount(budget["requests"][resource]) > _amount(limit):
+                yield f"resources.{name}.requests.{resource}: is above its limit, {limit}"
+
+
+def _approval(approval: JSON) -> Iterator[str]:
     if approval["mode"] == "Selector" and "selector" not in approval:
         yield "deviceApproval.selector: is required in Selector mode; {} selects every card"
     for index, test in enumerate(approval.get("selector", {}).get("matchExpressions", ())):
@@ -23,11 +45,15 @@ def broken_rules(settings: JSON) -> Iterator[str]:
             problem = f"{test['operator']} {'needs' if needs_values else 'takes no'} values"
             yield f"deviceApproval.selector.matchExpressions[{index}]: {problem}"
 
-    for field, shortest in (("resyncPeriod", "1s"), ("retention", "0s")):
-        try:
-            parse_duration(settings["inventory"][field], shortest)
-        except ValueError as error:
-            yield f"inventory.{field}: {error}"
 
-    if settings["isolation"]["taint"]["key"].startswith(_RESERVED):
-        yield f"isolation.taint.key: Kubernetes adds and removes the taints under {_RESERVED}"
+def _toleration(toleration: JSON) -> Iterator[str]:
+    exists = toleration.get("operator") == "Exists"
+    if toleration.get("value") if exists else "key" not in toleration:
+        yield "Exists takes no value, and Equal needs a key"
+    if "tolerationSeconds" in toleration and toleration.get("effect") != "NoExecute":
+        yield "tolerationSeconds needs the effect NoExecute"
+
+
+def _amount(quantity: str) -> float:
+    number, suffix = re.findall(r"([0-9.]+)(.*)", quantity)[0]
+    return float(number) * _FACTORS[suffix]

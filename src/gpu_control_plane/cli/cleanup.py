@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
@@ -42,6 +43,7 @@ _SWEEPS = 5
 
 
 async def clean_up(client: Client, namespace: str) -> None:
+    await _check_target(client, namespace)
     await _stop(client, namespace)
     await _delete(client, NODE_FEATURE_RULES, MODULE)
     sweeps: dict[str, Callable[[], Awaitable[set[str]]]] = {
@@ -64,6 +66,19 @@ async def clean_up(client: Client, namespace: str) -> None:
     await _delete(client, LEASES, CONTROLLER, namespace)
     for what, names in done.items():
         typer.echo(f"{what}: {len(names)}")
+
+
+async def _check_target(client: Client, namespace: str) -> None:
+    try:
+        binding = await client.get(_CLUSTER_BINDINGS, CONTROLLER)
+    except NotFound:
+        return
+    installed_in = binding["subjects"][0].get("namespace")
+    if installed_in != namespace:
+        raise Error(f"the release runs in {installed_in}, not in {namespace}; check --namespace")
+    question = "The release is still installed, and this dismantles it. Go on?"
+    if sys.stdin.isatty() and not typer.confirm(question, err=True):
+        raise Error("nothing was changed")
 
 
 async def _stop(client: Client, namespace: str) -> None:

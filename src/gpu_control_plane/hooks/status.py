@@ -15,10 +15,13 @@ _OURS = {
 
 
 def _rolled_out(wanted: str, updated: str, available: str) -> str:
-    """No counts in the result: a hook runs on each change of it, and a fleet has many pods."""
+    """No counts in the result: a hook runs on each change of it, and a fleet has many pods.
+
+    A tenth may be down, because Deckhouse holds a module's updates until it is ready.
+    """
     return (
         "{name: .metadata.name, ready: ((.status.observedGeneration // 0) >= .metadata.generation"
-        f" and ([{updated}, {available}] | map(. // 0) | min) >= ({wanted} // 0))}}"
+        f" and ([{updated}, {available}] | map(. // 0) | min) >= 0.9 * ({wanted} // 0))}}"
     )
 
 

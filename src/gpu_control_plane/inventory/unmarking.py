@@ -3,6 +3,7 @@
 from gpu_control_plane.api.names import (
     DEVICE_COUNT_LABEL,
     KNOWN_LABEL,
+    PAUSED_LABEL,
     PRESENT_LABEL,
     RULE_DEVICE_LABEL,
 )
@@ -10,7 +11,7 @@ from gpu_control_plane.inventory.steps.isolation import with_our_taint
 from gpu_control_plane.kube.core import Node
 from gpu_control_plane.kube.objects import with_metadata
 
-_OURS = (KNOWN_LABEL, PRESENT_LABEL, DEVICE_COUNT_LABEL)
+_OURS = (KNOWN_LABEL, PAUSED_LABEL, PRESENT_LABEL, DEVICE_COUNT_LABEL)
 
 
 def unmarked(node: Node) -> Node:

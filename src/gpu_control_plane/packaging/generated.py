@@ -21,11 +21,13 @@ _HEADER = "# Generated from src/gpu_control_plane by `make generate`. Do not edi
 class _Image(Section, frozen=True):
     repository: Annotated[
         str,
-        msgspec.Meta(pattern=r"^([^\s@]*/)?[^\s@:/]*$"),
+        msgspec.Meta(pattern=r"^\S*$"),
         doc("Required with plain Helm: where `make image` pushed it, without the tag."),
     ] = ""
     tag: Annotated[str, doc("Unset: the chart's appVersion.")] = ""
-    digest: Annotated[str, doc("Used instead of the tag.")] = ""
+    digest: Annotated[
+        str, msgspec.Meta(pattern="^(sha256:[0-9a-f]{64})?$"), doc("Used instead of the tag.")
+    ] = ""
     pull_policy: Annotated[
         Literal["Always", "IfNotPresent", "Never"], doc("When kubelet pulls it.")
     ] = "IfNotPresent"
