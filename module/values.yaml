@@ -35,6 +35,10 @@ gpuControlPlane:
     defaultStrategy: "Spread"
     # The Node label to spread over.
     topologyKey: "topology.kubernetes.io/zone"
+  # The agent as device plugin.
+  pools:
+    # How a pool's pod gets its cards: NVIDIA's runtime, or CDI. One of cdi, envvar.
+    deviceListStrategy: "envvar"
   # The timing of the inventory.
   inventory:
     # How often every node is planned from the cache.

@@ -33,6 +33,9 @@ spec:
     - name: State
       type: string
       jsonPath: .status.state
+    - name: Pool
+      type: string
+      jsonPath: .status.pools[0].name
     - name: Approved
       type: boolean
       jsonPath: .status.approved
@@ -121,6 +124,17 @@ spec:
                     message:
                       type: string
                       description: What the card waits for.
+                    migProfile:
+                      type: string
+                      description: 'The instances that it takes. Unset: the card.'
+                    offered:
+                      type: integer
+                      format: int64
+                      description: How many units of the resource the agent offers here.
+                    used:
+                      type: integer
+                      format: int64
+                      description: How many of those pods hold.
                   required:
                   - name
                   - resourceName

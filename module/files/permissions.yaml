@@ -11,8 +11,9 @@ controller:
       resources: [gpudevices, gpunodestates]
       verbs: [list, watch, create, patch, delete]
     - apiGroups: [gpu.deckhouse.io]
-      resources: [gpudevices/status, gpunodestates/status]
+      resources: [gpudevices/status, gpunodestates/status, gpupools/status]
       verbs: [update]
+    - &pools {apiGroups: [gpu.deckhouse.io], resources: [gpupools], verbs: [list, watch]}
     - &claims
       apiGroups: [resource.k8s.io]
       resources: [resourceclaims, resourceclaimtemplates]
@@ -32,6 +33,7 @@ webhook:
       resources: [mutatingwebhookconfigurations]
       resourceNames: [gpu-control-plane]
       verbs: [get, patch]
+    - *pools
     - *claims
     - *tokens
     - *access

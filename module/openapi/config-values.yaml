@@ -73,7 +73,11 @@ properties:
               required:
               - key
               - operator
+              x-kubernetes-validations:
+              - rule: self.operator.endsWith('In') == (has(self.values) && size(self.values) > 0)
+                message: In and NotIn need values; Exists and DoesNotExist take none
             description: Tests that must all pass.
+            maxItems: 64
         description: In Selector mode, the GPUDevice labels to approve.
     description: The approval policy.
     default: {}
@@ -94,6 +98,18 @@ properties:
         description: The Node label to spread over.
         default: topology.kubernetes.io/zone
     description: Placement hints for pool pods.
+    default: {}
+  pools:
+    type: object
+    properties:
+      deviceListStrategy:
+        type: string
+        enum:
+        - cdi
+        - envvar
+        description: 'How a pool''s pod gets its cards: NVIDIA''s runtime, or CDI.'
+        default: envvar
+    description: The agent as device plugin.
     default: {}
   inventory:
     type: object

@@ -27,6 +27,11 @@ properties:
         description: Как размещать поды из пулов.
       topologyKey:
         description: Лейбл узла, по значениям которого распределяются поды.
+  pools:
+    description: Агент в роли плагина устройств.
+    properties:
+      deviceListStrategy:
+        description: Как под из пула получает карты — через среду выполнения NVIDIA или через CDI.
   inventory:
     description: Сроки инвентаризации.
     properties:

@@ -6,7 +6,7 @@ metadata:
   annotations:
     user-authz.deckhouse.io/access-level: User
 rules:
-  - {apiGroups: [gpu.deckhouse.io], resources: [gpudevices, gpunodestates], verbs: [get, list, watch]}
+  - {apiGroups: [gpu.deckhouse.io], resources: [gpudevices, gpunodestates, gpupools], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -16,7 +16,7 @@ metadata:
     user-authz.deckhouse.io/access-level: ClusterAdmin
 rules:
   - apiGroups: [gpu.deckhouse.io]
-    resources: [gpudevices, gpunodestates]
+    resources: [gpudevices, gpunodestates, gpupools]
     verbs: [get, list, watch, create, update, patch, delete]
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
 ---

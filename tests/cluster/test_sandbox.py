@@ -59,7 +59,7 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(env, tmp_path):
         wheel.extractall(tmp_path / "site")
 
     output = gpuctl("demo", PYTHONPATH=str(tmp_path / "site"), **env).stdout
-    fleet, pods, loss, comeback = output.split("\n== ")[1:]
+    fleet, pods, loss, comeback, empty, pooled = output.split("\n== ")[1:]
     assert "simulated" in fleet
     assert "DriverMissing on sim-nodriver-1" in fleet
     assert re.search("^web .* sim-cpu-", pods, re.MULTILINE)
@@ -67,6 +67,8 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(env, tmp_path):
     assert "GPUDeviceRemoved" in loss
     assert not re.search("^sim-h100-1-gpu-2 ", loss, re.MULTILINE)
     assert re.search("^sim-h100-1-gpu-2 .* Cordoned", comeback, re.MULTILINE)
+    assert "8 cards match on nodes that do not serve pools" in empty
+    assert re.search("^training .* 7 +2 +5 +Ready", pooled, re.MULTILINE)
 
     assert processes_in(tmp_path) == list((tmp_path / "tmp").iterdir()) == []
     assert [p.name for p in (tmp_path / "home").rglob("*")] == [".kube", "config"]

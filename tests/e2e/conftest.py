@@ -29,14 +29,7 @@ def hardware(work):
 
 @contextlib.asynccontextmanager
 async def _real_node(binaries, work):
-    # Pods reach the API server through its Service.
-    flags = (
-        "--bind-address=0.0.0.0",
-        f"--advertise-address={node.ADDRESS}",
-        "--endpoint-reconciler-type=lease",
-        "--kubelet-preferred-address-types=InternalIP",
-    )
-    async with control_plane(binaries, *flags) as plane:
+    async with control_plane(binaries, *node.API_SERVER_FLAGS) as plane:
         async with plane.client() as client:
             await stand_in_for_nfd(plane, client)
             plane.start_controllers()

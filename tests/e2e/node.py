@@ -12,6 +12,13 @@ from tests.support.node import NodeFiles, build_stub
 
 ADDRESS = "10.200.0.1"
 HOST = machine("gpu-node", A100, A100, A100, T4)
+# Pods reach the API server through its Service.
+API_SERVER_FLAGS = (
+    "--bind-address=0.0.0.0",
+    f"--advertise-address={ADDRESS}",
+    "--endpoint-reconciler-type=lease",
+    "--kubelet-preferred-address-types=InternalIP",
+)
 
 _PODS = "10.244.0.0/24"
 _SOCKET = "/run/containerd/containerd.sock"

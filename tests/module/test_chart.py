@@ -176,6 +176,7 @@ def test_the_nearest_word_on_high_availability_wins(
         (PRESENT | {"nvidia.com/mig.config": "all-1g.10gb"}, set(BOOTSTRAP)),
         (PRESENT | {"gpu.deckhouse.io/enabled": "false"}, set()),
         (PRESENT | {"gpu.deckhouse.io/paused": "true"}, {"agent"}),
+        (PRESENT | {"gpu.deckhouse.io/allocator": "pools"}, USUAL - {"device-plugin"}),
         (PRESENT | {"nvidia.com/gpu.present": "true"}, {"agent"}),
         (PRESENT | {"node.deckhouse.io/gpu": ""}, {"agent"}),
         (PRESENT | {"nvidia.com/gpu.deploy.dcgm": "paused-for-mig-change"}, USUAL - {"dcgm"}),

@@ -16,6 +16,7 @@ from gpu_control_plane.api.device import DEVICES
 from gpu_control_plane.api.names import NAMESPACE, split_device_name
 from gpu_control_plane.api.nfd import NODE_FEATURES
 from gpu_control_plane.api.node_state import NODE_STATES
+from gpu_control_plane.api.pool import POOLS
 from gpu_control_plane.kube.client import Query
 from gpu_control_plane.kube.conditions import find
 from gpu_control_plane.kube.core import NODES, PODS
@@ -241,6 +242,14 @@ class Cluster:
         await until(current, reason)
         return find((await self.status(node)).conditions, type_)
 
+    async def until_pool(self, name, reason, capacity=None):
+        async def current():
+            status = (await self.client.get(POOLS, name)).status
+            return status.conditions and (status.conditions[0].reason, capacity and status.capacity)
+
+        await until(current, (reason, capacity))
+        return (await self.client.get(POOLS, name)).status
+
     async def taints(self, node):
         return [str(taint) for taint in (await self.client.get(NODES, node)).spec.taints]
 
@@ -278,7 +287,7 @@ class Cluster:
 
     async def writes(self):
         """Every write of the kinds that we write, as the API server counts: no-ops too."""
-        kinds = "gpudevices|gpunodestates|events|nodes|pods"
+        kinds = "gpudevices|gpunodestates|gpupools|events|nodes|pods"
         pattern = rf'^apiserver_request_total.*resource="(?:{kinds})".*verb="(\w+)".* (\d+)$'
         counts = re.findall(pattern, await self.client.get_text("/metrics"), re.MULTILINE)
         return sum(int(n) for verb, n in counts if verb not in ("GET", "LIST", "WATCH"))
@@ -301,6 +310,7 @@ class Cluster:
 
     async def reset(self):
         scopes = [
+            (POOLS, ""),
             (DEVICES, ""),
             (NODE_STATES, ""),
             (NODE_FEATURES, NAMESPACE),

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import grpc
 
+from gpu_control_plane.agent.protobuf import message
 from gpu_control_plane.sandbox.machines import A100
 
 STUB = Path(__file__).parents[1] / "stubs/driver.c"
@@ -33,21 +34,6 @@ def build_stub(path, *flags):
         ["cc", "-shared", "-fPIC", "-Wall", "-Werror", *flags, "-o", path, STUB], check=True
     )
     return path
-
-
-def message(*fields):
-    """Protobuf's encoding of (number, value) pairs."""
-
-    def varint(n):
-        return bytes([n]) if n < 128 else bytes([n & 127 | 128]) + varint(n >> 7)
-
-    def encoded(number, value):
-        if isinstance(value, int):
-            return varint(number << 3) + varint(value)
-        data = value.encode() if isinstance(value, str) else value
-        return varint(number << 3 | 2) + varint(len(data)) + data
-
-    return b"".join(encoded(*field) for field in fields)
 
 
 class NodeFiles:
@@ -141,7 +127,10 @@ class NodeFiles:
         def pods(request, context):
             return message(*((1, self._pod(*allocation)) for allocation in self.allocations))
 
-        handler = {"List": grpc.unary_unary_rpc_method_handler(pods)}
+        handler = {
+            "List": grpc.unary_unary_rpc_method_handler(pods),
+            "GetAllocatableResources": grpc.unary_unary_rpc_method_handler(lambda *_: b""),
+        }
         server = grpc.server(ThreadPoolExecutor(1))
         server.add_generic_rpc_handlers(
             [grpc.method_handlers_generic_handler("v1.PodResourcesLister", handler)]

@@ -117,8 +117,11 @@ class World:
             *self.devices.values(),
         ]
         daemon_sets = tuple(decoded(DAEMON_SETS, manifest) for manifest in self.daemon_sets)
-        cluster = ClusterFacts(daemon_sets, self.has_ordinary_node)
+        cluster = ClusterFacts(daemon_sets, self.has_ordinary_node, self.ranked_pools())
         return NodeView.of(NAMESPACE, cluster, filter(None, objects), self.deleted)
+
+    def ranked_pools(self):
+        return ()
 
     def plan(self):
         return plan_node(self.view(), self.settings, self.now)

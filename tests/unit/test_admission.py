@@ -8,9 +8,11 @@ import pytest
 
 from gpu_control_plane.admission.claims import device_classes
 from gpu_control_plane.admission.review import NotAReview, answer
-from gpu_control_plane.api.settings import Isolation, Settings, TaintSettings
-from gpu_control_plane.sandbox.manifests import pod
+from gpu_control_plane.api.pool import POOLS
+from gpu_control_plane.api.settings import Isolation, Scheduling, Settings, TaintSettings
+from gpu_control_plane.sandbox.manifests import pod, pool
 from tests.support.admission import BOTH, review, toleration
+from tests.support.world import decoded
 
 GPU_POD = pod("p", {"nvidia.com/gpu": "1"})
 
@@ -19,22 +21,24 @@ def with_spec(base=GPU_POD, **fields):
     return base | {"spec": base["spec"] | fields}
 
 
-async def admit(obj, settings=None, **request):
+async def admit(obj, settings=None, pools=None, **request):
     """Return the pod as the patch leaves it, and the warnings."""
     body, _ = await answer(
-        json.dumps(review(obj, **request)).encode(), settings or Settings(), None
+        json.dumps(review(obj, **request)).encode(), settings or Settings(), None, pools
     )
     response = json.loads(body)["response"]
     assert (response["uid"], response["allowed"]) == ("1", True)
     result = copy.deepcopy(obj)
     for operation in json.loads(base64.b64decode(response.get("patch", "W10="))):
         assert operation["op"] == "add"
-        _, _, field, *appends = operation["path"].split("/")
-        if appends:
-            result["spec"][field].append(operation["value"])
+        _, part, field, *rest = operation["path"].split("/")
+        if rest == ["-"]:
+            result[part][field].append(operation["value"])
+        elif rest:
+            result[part][field][rest[0].replace("~1", "/")] = operation["value"]
         else:
-            assert not result["spec"].get(field)
-            result["spec"][field] = operation["value"]
+            assert not result[part].get(field)
+            result[part][field] = operation["value"]
     return result, response.get("warnings", [])
 
 
@@ -183,3 +187,59 @@ async def test_anything_else_is_not_a_review(body):
 )
 def test_device_classes_in_every_version_of_a_claim(spec):
     assert list(device_classes(spec)) == ["c"]
+
+
+POOL_POD = pod("p", {"gpu.deckhouse.io/a": "1"})
+PEERS = {"labelSelector": {"matchLabels": {"gpu.deckhouse.io/pool": "a"}}}
+
+
+@pytest.mark.parametrize(
+    ("key", "keys"),
+    [
+        ("zone", ["zone", "kubernetes.io/hostname"]),
+        ("kubernetes.io/hostname", ["kubernetes.io/hostname"]),
+    ],
+)
+async def test_a_pool_pod_gains_its_label_and_a_spread_once(key, keys):
+    settings = Settings(scheduling=Scheduling(topology_key=key))
+    labelled = POOL_POD | {"metadata": {"name": "p", "labels": {"app": "x"}}}
+    result, warnings = await admit(labelled, settings)
+    assert (result["metadata"]["labels"], warnings) == (
+        {"app": "x", "gpu.deckhouse.io/pool": "a"},
+        [],
+    )
+    assert result["spec"]["topologySpreadConstraints"] == [
+        {"topologyKey": key, "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway", **PEERS}
+        for key in keys
+    ]
+    assert (await admit(result, settings))[0] == result
+
+
+async def test_bin_packing_looks_across_namespaces():
+    result, _ = await admit(POOL_POD, Settings(scheduling=Scheduling("BinPack")))
+    [[preference]] = result["spec"]["affinity"]["podAffinity"].values()
+    term = {"topologyKey": "kubernetes.io/hostname", "namespaceSelector": {}, **PEERS}
+    assert preference["podAffinityTerm"] == term
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        {"nodeName": "n"},
+        {"affinity": {"nodeAffinity": {"a": 1}}},
+        {"topologySpreadConstraints": [{}]},
+    ],
+)
+async def test_a_pod_with_rules_of_its_own_gains_no_hint(rule):
+    result, _ = await admit(with_spec(POOL_POD, **rule))
+    assert result["spec"] == with_spec(POOL_POD, **rule, tolerations=BOTH)["spec"]
+
+
+async def test_nvidias_resource_is_a_pools_only_if_a_pool_has_it():
+    pools = [decoded(POOLS, pool("all", resourceName="nvidia.com/gpu"))]
+    assert "labels" not in (await admit(GPU_POD, pools=[]))[0]["metadata"]
+    assert (await admit(GPU_POD, pools=pools))[0]["metadata"]["labels"] == {
+        "gpu.deckhouse.io/pool": "all"
+    }
+    [warning] = (await admit(POOL_POD, pools=pools))[1]
+    assert warning.endswith("gpu.deckhouse.io/a. The pools are: all (as nvidia.com/gpu)")

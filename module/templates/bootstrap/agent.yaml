@@ -6,8 +6,17 @@
           image: {{ $settings.bootstrap.agent.image | default (include "gpu.image" .) | quote }}
           imagePullPolicy: {{ dig "pullPolicy" "IfNotPresent" (.Values.image | default dict) }}
           terminationMessagePolicy: FallbackToLogsOnError
-          args: [agent, --node=$(NODE_NAME), --host-root=/host, --state-dir=/state, --probe-address=:8081]
+          args:
+            - agent
+            - --node=$(NODE_NAME)
+            - --pod=$(POD_NAME)
+            - --host-root=/host
+            - --state-dir=/state
+            - --plugin-dir=/device-plugins
+            - --device-list-strategy={{ $settings.pools.deviceListStrategy }}
+            - --probe-address=:8081
           env:
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             # It must start where NVIDIA's runtime would fail, so it asks that for nothing.
             - {name: NVIDIA_VISIBLE_DEVICES, value: void}
@@ -33,9 +42,11 @@
             # A driver container mounts its root later.
             - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
             - {name: state, mountPath: /state}
+            - {name: device-plugins, mountPath: /device-plugins}
             - {name: tmp, mountPath: /tmp}
       volumes:
         - {name: host, hostPath: {path: /}}
         - {name: state, hostPath: {path: /var/lib/gpu-control-plane, type: DirectoryOrCreate}}
+        - {name: device-plugins, hostPath: {path: /var/lib/kubelet/device-plugins, type: DirectoryOrCreate}}
         - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 8Mi}}
 {{- end }}

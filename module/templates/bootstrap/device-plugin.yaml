@@ -1,7 +1,22 @@
 {{- $bootstrap := (include "gpu.settings" . | fromJson).bootstrap }}
 {{- if $bootstrap.devicePlugin.enabled }}
 {{- $image := $bootstrap.devicePlugin.image | default "nvcr.io/nvidia/k8s-device-plugin:v0.20.0" }}
-{{- include "gpu.daemonSet" (dict "root" . "component" "device-plugin" "app" "nvidia-device-plugin-daemonset" "operand" "device-plugin") }}
+{{- $withoutPools := dict "key" "gpu.deckhouse.io/allocator" "operator" "NotIn" "values" (list "pools") }}
+{{- include "gpu.daemonSet" (dict "root" . "component" "device-plugin" "app" "nvidia-device-plugin-daemonset" "operand" "device-plugin" "requires" (list $withoutPools)) }}
+      initContainers:
+        - name: wait-for-pools
+          image: {{ include "gpu.image" . | quote }}
+          imagePullPolicy: {{ dig "pullPolicy" "IfNotPresent" (.Values.image | default dict) }}
+          args: [wait-for-pools, --pod=$(POD_NAME), --host-root=/host]
+          env:
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: NVIDIA_VISIBLE_DEVICES, value: void}
+          # SELinux lets only a privileged container reach kubelet's sockets.
+          securityContext: {privileged: true, runAsUser: 0, readOnlyRootFilesystem: true}
+          resources:
+            requests: {cpu: 10m, memory: 32Mi}
+          volumeMounts:
+            - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
       containers:
         {{- include "gpu.nvidiaContainer" (list "device-plugin" $image) | nindent 8 }}
             - {name: MIG_STRATEGY, value: {{ $bootstrap.migStrategy }}}
@@ -15,5 +30,6 @@
           volumeMounts:
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
       volumes:
+        - {name: host, hostPath: {path: /}}
         - {name: device-plugins, hostPath: {path: /var/lib/kubelet/device-plugins}}
 {{- end }}

@@ -14,7 +14,7 @@ _EFFECTS = (NO_SCHEDULE, PREFER_NO_SCHEDULE)
 def mutate_gpu_pod(spec: Demands, settings: Settings) -> list[JSON]:
     patch = add_tolerations(spec, missing_tolerations(spec, settings.isolation))
     if settings.runtime_class_name and not spec.runtime_class_name:
-        patch.append(_add("/spec/runtimeClassName", settings.runtime_class_name))
+        patch.append(add("/spec/runtimeClassName", settings.runtime_class_name))
     return patch
 
 
@@ -38,9 +38,9 @@ def missing_tolerations(
 
 def add_tolerations(spec: Demands, tolerations: list[JSON]) -> list[JSON]:
     if spec.tolerations:
-        return [_add("/spec/tolerations/-", toleration) for toleration in tolerations]
-    return [_add("/spec/tolerations", tolerations)] if tolerations else []
+        return [add("/spec/tolerations/-", toleration) for toleration in tolerations]
+    return [add("/spec/tolerations", tolerations)] if tolerations else []
 
 
-def _add(path: str, value: object) -> JSON:
+def add(path: str, value: object) -> JSON:
     return {"op": "add", "path": path, "value": value}

@@ -6,13 +6,13 @@ The chart's webhook-configuration.yaml says the same in CEL, to spare other pods
 import re
 from typing import NamedTuple
 
-from gpu_control_plane.api.names import GROUP
+from gpu_control_plane.api.names import NVIDIA_RESOURCE, POOL_RESOURCE_PREFIX
 from gpu_control_plane.api.settings import Isolation
 from gpu_control_plane.kube.objects import Object, Resource, Value, decoder, with_metadata
 from gpu_control_plane.kube.scheduling import Toleration
 
-_NVIDIA_RESOURCES = ("nvidia.com/gpu", "nvidia.com/gpu.shared")
-GPU_RESOURCE_PREFIXES = ("nvidia.com/mig-", f"{GROUP}/")
+_NVIDIA_RESOURCES = (NVIDIA_RESOURCE, f"{NVIDIA_RESOURCE}.shared")
+GPU_RESOURCE_PREFIXES = ("nvidia.com/mig-", POOL_RESOURCE_PREFIX)
 # How a container asks for a DRA device class without a claim.
 _DEVICE_CLASS_PREFIX = "deviceclass.resource.kubernetes.io/"
 
@@ -97,16 +97,21 @@ def gpu_resources(isolation: Isolation) -> tuple[str, ...]:
 
 
 def asks_for_gpu(spec: Demands, isolation: Isolation) -> bool:
+    return bool(requested_gpus(spec, isolation))
+
+
+def requested_gpus(spec: Demands, isolation: Isolation) -> set[str]:
     """Claims aside. Raises ValueError for an amount of GPUs that is no quantity."""
     names = gpu_resources(isolation)
-    return any(
-        _is_positive(name, amount)
+    return {
+        name
         for container in (*spec.containers, *(spec.init_containers or ()))
         if container.resources
         for amounts in (container.resources.requests, container.resources.limits)
         for name, amount in (amounts or {}).items()
         if name in names or name.startswith(GPU_RESOURCE_PREFIXES)
-    )
+        if _is_positive(name, amount)
+    }
 
 
 def _is_positive(name: str, amount: str | float | None) -> bool:

@@ -2,14 +2,17 @@
 
 import asyncio
 import re
+from collections.abc import Sequence
 from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
 from gpu_control_plane.admission.claims import Claims
 from gpu_control_plane.admission.mutation import mutate_gpu_pod
+from gpu_control_plane.admission.placement import Rules, place, requested_pool
 from gpu_control_plane.admission.pods import Demands, asks_for_gpu
 from gpu_control_plane.api.names import MODULE
+from gpu_control_plane.api.pool import GPUPool
 from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.errors import Error
 from gpu_control_plane.kube.errors import KubeError
@@ -20,6 +23,9 @@ from gpu_control_plane.kube.objects import JSON, Value
 _LOOKUP_SECONDS = 2
 _MAX_WARNING = 256
 _LATER = "The controller adds the toleration later if the pod needs a GPU."
+
+Pools = Sequence[GPUPool] | None
+"""None while they are unknown."""
 
 
 class NotAReview(Error):
@@ -46,8 +52,17 @@ class _Review(Value, frozen=True):
     request: _Request
 
 
+class _Metadata(Value, frozen=True):
+    labels: JSON | None = None
+
+
 class _Pod(Value, frozen=True):
     spec: Demands
+    metadata: _Metadata | None = None
+
+
+class _Placed(Value, frozen=True):
+    spec: Rules
 
 
 class Answer(NamedTuple):
@@ -60,13 +75,15 @@ class _Outcome(NamedTuple):
     warning: str | None = None
 
 
-async def answer(body: bytes, settings: Settings, claims: Claims | None) -> Answer:
+async def answer(
+    body: bytes, settings: Settings, claims: Claims | None, pools: Pools = None
+) -> Answer:
     try:
         review = msgspec.json.decode(body, type=_Review)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise NotAReview(f"not an admission.k8s.io/v1 AdmissionReview: {error}") from error
 
-    patch, warning = await _judge(review.request, settings, claims)
+    patch, warning = await _judge(review.request, settings, claims, pools)
     response: JSON = {"uid": review.request.uid, "allowed": True}
     if patch:
         response |= {"patchType": "JSONPatch", "patch": msgspec.json.encode(patch)}
@@ -77,18 +94,30 @@ async def answer(body: bytes, settings: Settings, claims: Claims | None) -> Answ
     return Answer(msgspec.json.encode(envelope), result)
 
 
-async def _judge(request: _Request, settings: Settings, claims: Claims | None) -> _Outcome:
+async def _judge(
+    request: _Request, settings: Settings, claims: Claims | None, pools: Pools
+) -> _Outcome:
     if (request.kind, request.operation, request.sub_resource) != (_Kind(), "CREATE", ""):
         return _Outcome()
     try:
-        spec = msgspec.json.decode(request.object, type=_Pod).spec
-        is_gpu_pod = asks_for_gpu(spec, settings.isolation)
-    except (ValueError, msgspec.DecodeError) as error:
+        pod = msgspec.json.decode(request.object, type=_Pod)
+        rules = msgspec.json.decode(request.object, type=_Placed).spec
+        is_gpu_pod = asks_for_gpu(pod.spec, settings.isolation)
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
         return _Outcome(warning=f"cannot understand this pod, so it is unchanged: {error}")
 
-    patch = mutate_gpu_pod(spec, settings)
-    if is_gpu_pod:
-        return _Outcome(patch)
+    patch = mutate_gpu_pod(pod.spec, settings)
+    if not is_gpu_pod:
+        return await _judge_claims(request, pod.spec, patch, claims)
+    pool, warning = requested_pool(pod.spec, settings, pools)
+    if pool and pod.metadata:
+        patch += place(pool, pod.metadata.labels, rules, settings.scheduling)
+    return _Outcome(patch, warning)
+
+
+async def _judge_claims(
+    request: _Request, spec: Demands, patch: list[JSON], claims: Claims | None
+) -> _Outcome:
     references = spec.claims()
     if not patch or not references:
         return _Outcome()

@@ -11,12 +11,15 @@ from aiohttp import web
 from gpu_control_plane.admission import metrics
 from gpu_control_plane.admission.claims import Claims
 from gpu_control_plane.admission.issuer import Issuer
-from gpu_control_plane.admission.review import NotAReview, answer
+from gpu_control_plane.admission.review import NotAReview, Pools, answer
 from gpu_control_plane.admission.tls import CertificateFolder, ServingCertificate
+from gpu_control_plane.api.pool import POOLS, GPUPool, ranked
 from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.kube.client import Client
 from gpu_control_plane.kube.gate import Gate
+from gpu_control_plane.kube.informer import Informer
 from gpu_control_plane.kube.serving import metrics_route, probes, serving
+from gpu_control_plane.kube.store import Store
 
 log = structlog.get_logger()
 
@@ -35,8 +38,23 @@ class Options:
     secure_metrics: bool
 
 
+class _KnownPools:
+    def __init__(self, client: Client) -> None:
+        self._store: Store[GPUPool] = Store(lambda _: "", self._changed)
+        self._ranked: Pools = None
+        self.informer = Informer(client, POOLS, self._store)
+
+    def __call__(self) -> Pools:
+        if self._ranked is None and self.informer.synced.is_set():
+            self._ranked = ranked(self._store)
+        return self._ranked
+
+    def _changed(self, *_: object) -> None:
+        self._ranked = None
+
+
 async def run_webhook(client: Client | None, options: Options) -> None:
-    """Run until cancelled. With `cert_dir` it needs a client only to read claims."""
+    """Run until cancelled. With `cert_dir` it needs a client only to read claims and pools."""
     certificate = ServingCertificate()
     source: CertificateFolder | Issuer
     if options.cert_dir:
@@ -45,25 +63,31 @@ async def run_webhook(client: Client | None, options: Options) -> None:
         assert client
         source = Issuer(client, options.namespace, options.cert_lifetime, certificate)
     claims = Claims(client, options.settings.isolation.device_classes) if client else None
+    pools = _KnownPools(client) if client else None
     gate = Gate(client).check if client and options.secure_metrics else None
 
     app = web.Application(client_max_size=MAX_BODY_BYTES)
-    app.add_routes([_mutate_pods(options.settings, claims), metrics_route(gate=gate)])
+    app.add_routes([_mutate_pods(options.settings, claims, pools), metrics_route(gate=gate)])
     app.add_routes(probes(lambda: [source.problem]))
     async with asyncio.TaskGroup() as tasks:
         upkeep = tasks.create_task(source.run())
+        if pools:
+            tasks.create_task(pools.informer.run())
         await certificate.loaded.wait()
         async with serving(app, options.host, options.port, certificate.listener):
             log.info("started", listen=f"{options.host}:{options.port}")
             await upkeep
 
 
-def _mutate_pods(settings: Settings, claims: Claims | None) -> web.RouteDef:
+def _mutate_pods(
+    settings: Settings, claims: Claims | None, pools: _KnownPools | None
+) -> web.RouteDef:
     async def handle(request: web.Request) -> web.Response:
         result = "rejected"
         try:
             with metrics.REVIEW_SECONDS.time():
-                body, result = await answer(await request.read(), settings, claims)
+                known = pools() if pools else None
+                body, result = await answer(await request.read(), settings, claims, known)
         except (NotAReview, web.RequestPayloadError) as error:
             return web.Response(status=400, text=f"{error}\n")
         finally:

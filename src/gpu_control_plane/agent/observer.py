@@ -14,7 +14,8 @@ from gpu_control_plane.agent.driver import NVML
 from gpu_control_plane.agent.faults import xid_cause
 from gpu_control_plane.agent.holders import gpu_allocations
 from gpu_control_plane.agent.host import Host
-from gpu_control_plane.agent.pod_resources import Allocation, KubeletUnreadable, list_allocations
+from gpu_control_plane.agent.ledger import Allocation
+from gpu_control_plane.agent.pod_resources import KubeletUnreadable, NoKubelet, read_ledger
 from gpu_control_plane.agent.readings import CardReading, DriverReading, driver_verdict
 from gpu_control_plane.agent.report import CardReport, NodeReport
 from gpu_control_plane.agent.state import StateFile
@@ -120,14 +121,12 @@ class Observer:
         """While it does not answer, the last holders stand: their pods keep running."""
         problem = None
         try:
-            allocations = await list_allocations(self._host)
+            ledger = await read_ledger(self._host)
         except KubeletUnreadable as error:
-            problem = str(error)
+            if self._resident or self._holders is not None or not isinstance(error, NoKubelet):
+                problem = str(error)
         else:
-            if allocations is not None:
-                self._holders = gpu_allocations(allocations, reading.cards.values())
-            elif self._resident or self._holders is not None:
-                problem = "there is no pod-resources/kubelet.sock in kubelet's folder"
+            self._holders = gpu_allocations(ledger.allocations, reading.cards.values())
         if problem and problem != self._kubelet_problem:
             log.warning("cannot tell who holds the cards", problem=problem)
         self._kubelet_problem = problem

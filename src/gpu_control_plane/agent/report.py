@@ -1,5 +1,6 @@
 """The report, as a NodeFeature. `inventory/sources/report.py` reads it."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from gpu_control_plane.api.device import Fault, Holder
@@ -16,6 +17,13 @@ class CardReport(Value, frozen=True):
     fault: Fault | None = None
 
 
+class OfferReport(Value, frozen=True, order=True):
+    unit: str
+    resource: str
+    slices: int
+    waiting: str = ""
+
+
 class NodeReport(Value, frozen=True):
     """Nothing here moves by itself, so an idle node's report never changes."""
 
@@ -28,6 +36,7 @@ class NodeReport(Value, frozen=True):
     holders: tuple[tuple[str, Holder], ...] | None = ()
     """Each with the UUID of what it holds. None while kubelet has not said."""
     paused: bool = False
+    offers: tuple[OfferReport, ...] = ()
 
 
 def manifest(report: NodeReport, node: str, namespace: str) -> JSON:
@@ -52,8 +61,13 @@ def manifest(report: NodeReport, node: str, namespace: str) -> JSON:
             "pod": holder.pod,
             "container": holder.container,
             "resource": holder.resource,
+            "slices": slices if slices > 1 else None,
         }
-        for uuid, holder in report.holders or ()
+        for (uuid, holder), slices in Counter(report.holders).items()
+    )
+    offers = (
+        {"uuid": o.unit, "resource": o.resource, "slices": o.slices, "waiting": o.waiting}
+        for o in report.offers
     )
     features = {
         "attributes": {"gpu.node": {"elements": _strings(attributes)}},
@@ -61,6 +75,7 @@ def manifest(report: NodeReport, node: str, namespace: str) -> JSON:
             "gpu.device": instance_set(map(_device, report.cards)),
             "gpu.mig": instance_set(instances),
             "gpu.holder": instance_set(holders),
+            "gpu.offer": instance_set(offers),
         },
     }
     labels = {NODE_NAME_LABEL: label_value(node)}

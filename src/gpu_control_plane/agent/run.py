@@ -8,16 +8,20 @@ from typing import Any, NoReturn
 
 import structlog
 from aiohttp import web
+from msgspec.structs import replace
 
+from gpu_control_plane.agent.allocator import Allocator, Site
 from gpu_control_plane.agent.host import Host
 from gpu_control_plane.agent.observer import Observer, Pace
+from gpu_control_plane.agent.offers import Offer, wanted_offers
 from gpu_control_plane.agent.pausing import is_paused
+from gpu_control_plane.agent.plugin import PLUGIN_FOLDER, Strategy
 from gpu_control_plane.agent.publisher import AGENT_BACKOFF, Publisher
-from gpu_control_plane.agent.report import manifest
-from gpu_control_plane.agent.state import StateFile
+from gpu_control_plane.agent.report import NodeReport, manifest
+from gpu_control_plane.agent.state import STATE_FOLDER, OffersFile, StateFile
 from gpu_control_plane.agent.sysfs import ScanFailed
 from gpu_control_plane.api.device import DEVICES, GPUDevice
-from gpu_control_plane.api.names import DeviceLabel
+from gpu_control_plane.api.names import DeviceLabel, serves_pools
 from gpu_control_plane.kube.client import Client, Query
 from gpu_control_plane.kube.core import NODES, Node
 from gpu_control_plane.kube.informer import Informer
@@ -28,8 +32,6 @@ from gpu_control_plane.kube.store import Store
 
 log = structlog.get_logger()
 
-_STATE_FOLDER = "var/lib/gpu-control-plane"
-
 
 @dataclass(frozen=True)
 class Options:
@@ -39,15 +41,24 @@ class Options:
     state_dir: Path | None
     pace: Pace
     probes: tuple[str, int] | None
-    with_metrics: bool = True
+    with_metrics: bool
+    pod: str | None
+    plugin_dir: Path | None
+    strategy: Strategy
 
-    def state_file(self, *, read_only: bool = False) -> StateFile:
-        return StateFile(self.state_dir or self.host.path(_STATE_FOLDER), read_only=read_only)
+    @property
+    def state_folder(self) -> Path:
+        return self.state_dir or self.host.path(STATE_FOLDER)
+
+    @property
+    def site(self) -> Site:
+        folder = self.plugin_dir or self.host.path(PLUGIN_FOLDER)
+        return Site(self.host, self.node, self.namespace, self.pod, folder)
 
 
 async def look_once(options: Options) -> JSON:
     """The report as it would be published. Nothing is written on the node."""
-    observer = Observer(options.host, options.state_file(read_only=True), options.pace)
+    observer = Observer(options.host, StateFile(options.state_folder, read_only=True), options.pace)
     try:
         await observer.look()  # Some faults count only when they are seen twice.
         return manifest(await observer.look(), options.node, options.namespace)
@@ -62,16 +73,25 @@ class Agent:
         self._looking: asyncio.Task[Any] | None = None
         self._paused = False
         self._problem: str | None = None
-        self._observer = Observer(options.host, options.state_file(), options.pace, self._wake.set)
+        self._observer = Observer(
+            options.host, StateFile(options.state_folder), options.pace, self._wake.set
+        )
+        self._report: NodeReport | None = None
+        self._serves_pools = False
+        self._offers_file = OffersFile(options.state_folder)
+        self._allocator = Allocator(options.site, options.strategy, self._publish)
         self._publisher = Publisher(client, options.node, options.namespace)
         self._devices: Store[GPUDevice] = Store(lambda _: "", self._device_changed)
         nodes: Store[Node] = Store(lambda _: "", self._node_changed)
         own_node = Query(fields=f"metadata.name={options.node}")
         own_devices = Query(labels=f"{DeviceLabel.NODE}={label_value(options.node)}")
         self._node_informer = Informer(client, NODES, nodes, own_node, backoff=AGENT_BACKOFF)
+        self._device_informer = Informer(
+            client, DEVICES, self._devices, own_devices, backoff=AGENT_BACKOFF
+        )
         self._informers: list[Informer[Any]] = [
             self._node_informer,
-            Informer(client, DEVICES, self._devices, own_devices, backoff=AGENT_BACKOFF),
+            self._device_informer,
             self._publisher.informer,
         ]
 
@@ -87,6 +107,8 @@ class Agent:
             for informer in self._informers:
                 tasks.create_task(informer.run())
             tasks.create_task(self._publisher.run())
+            self._allocator.want(self._offers_file.load(self._options.host.boot_id()))
+            tasks.create_task(self._allocator.run())
             log.info("started", node=self._options.node)
             # Until we have seen the Node, we cannot know that we may touch the driver.
             await self._node_informer.synced.wait()
@@ -110,10 +132,30 @@ class Agent:
             self._wake.set()
             if paused and self._looking:
                 self._looking.cancel()  # It may be waiting out a hang.
+        if node:
+            self._serves_pools = serves_pools(node.metadata.labels)
+            self._ask_for_offers()
 
     def _device_changed(self, old: GPUDevice | None, new: GPUDevice | None) -> None:
         if new and new.spec.acknowledged_fault != (old.spec.acknowledged_fault if old else ""):
             self._wake.set()
+        if self._device_informer.synced.is_set():
+            self._ask_for_offers()
+
+    def _ask_for_offers(self) -> None:
+        """Until we know the cards and their devices, what the pools last asked for stands."""
+        if not self._serves_pools:
+            offers: tuple[Offer, ...] = ()
+        elif self._report and self._device_informer.synced.is_set():
+            offers = wanted_offers(self._devices, replace(self._report, paused=self._paused))
+        else:
+            return
+        self._offers_file.save(self._options.host.boot_id(), offers)
+        self._allocator.want(offers)
+
+    def _publish(self) -> None:
+        report = None if self._problem else self._report
+        self._publisher.publish(report and replace(report, offers=self._allocator.offers))
 
     async def _watch_the_node(self) -> NoReturn:
         while True:
@@ -135,7 +177,7 @@ class Agent:
                 unexpected = not isinstance(error, ScanFailed)
                 log.error("publishing nothing", problem=str(error), exc_info=unexpected)
             self._problem = str(error)
-            self._publisher.publish(None)
         else:
-            self._problem = None
-            self._publisher.publish(report)
+            self._problem, self._report = None, report
+            self._ask_for_offers()
+        self._publish()

@@ -8,9 +8,12 @@ import msgspec
 import structlog
 
 from gpu_control_plane.agent.faults import Occurrence
+from gpu_control_plane.agent.offers import Offer
 from gpu_control_plane.kube.objects import Value
 
 log = structlog.get_logger()
+
+STATE_FOLDER = "var/lib/gpu-control-plane"
 
 
 class Seen(Value, frozen=True):
@@ -52,14 +55,8 @@ class StateFile:
         """A full or read-only disk must not stop the reports."""
         if self._read_only or state == self._saved:
             return
-        draft = self._path.with_suffix(".new")
         try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            with draft.open("wb") as file:
-                file.write(msgspec.json.encode(state))
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(self._path)
+            _replace(self._path, state)
         except OSError as error:
             if self.problem is None:
                 log.error("cannot save the state; a restart would forget faults", error=str(error))
@@ -73,3 +70,50 @@ class StateFile:
                 self._path.replace(self._path.with_suffix(".unreadable"))
         except OSError:
             self._read_only = True  # What we cannot read, we must not overwrite.
+
+
+class _Wanted(Value, frozen=True, omit_defaults=False):
+    version: Literal[1] = 1
+    boot_id: str = ""
+    offers: tuple[Offer, ...] = ()
+
+
+class OffersFile:
+    """What the pools last asked for, so that a restart without the API server goes on serving.
+
+    That it exists also tells NVIDIA's plugin that pools may hold cards here.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / "offers.json"
+        self._saved: _Wanted | None = None
+
+    def exists(self) -> bool:
+        return self._path.exists()
+
+    def load(self, boot_id: str) -> tuple[Offer, ...]:
+        try:
+            wanted = msgspec.json.decode(self._path.read_bytes(), type=_Wanted)
+        except (OSError, ValueError, RecursionError, msgspec.DecodeError):
+            return ()  # The API server has it all.
+        return wanted.offers if wanted.boot_id == boot_id else ()
+
+    def save(self, boot_id: str, offers: tuple[Offer, ...]) -> None:
+        wanted = _Wanted(boot_id=boot_id, offers=offers)
+        if wanted != self._saved and (offers or self.exists()):
+            try:
+                _replace(self._path, wanted)
+            except OSError as error:
+                log.error("cannot record the offers", file=str(self._path), error=str(error))
+            else:
+                self._saved = wanted
+
+
+def _replace(path: Path, content: Value) -> None:
+    draft = path.with_suffix(".new")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with draft.open("wb") as file:
+        file.write(msgspec.json.encode(content))
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)

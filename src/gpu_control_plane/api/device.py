@@ -36,6 +36,12 @@ class PoolMembership(Value, frozen=True):
     slices_per_unit: Annotated[int, doc("How many pods may share a unit.")]
     phase: Annotated[Literal["Offered", "Waiting"], doc("Whether pods can get the card yet.")]
     message: Annotated[str, doc("What the card waits for.")] = ""
+    mig_profile: Annotated[str | None, doc("The instances that it takes. Unset: the card.")] = None
+    offered: Annotated[int, doc("How many units of the resource the agent offers here.")] = 0
+    used: Annotated[int, doc("How many of those pods hold.")] = 0
+
+    def terms(self) -> tuple[object, ...]:
+        return self.name, self.resource_name, self.slices_per_unit, self.mig_profile
 
 
 class Holder(Value, frozen=True, order=True):

@@ -10,6 +10,14 @@ from gpu_control_plane.kube.objects import Value, doc
 NVIDIA = "10de"
 CARD_CLASSES = ("0300", "0302")
 
+MIGProfile = Annotated[
+    str,
+    msgspec.Meta(
+        pattern=r"^([0-9]+c\.)?[0-9]+g\.[0-9]+gb([-+][.a-z]+)?$",
+        title="a MIG profile, such as 1g.10gb",
+    ),
+]
+
 
 class PCI(Value, frozen=True):
     address: Annotated[str | None, doc("The address with its domain, as in sysfs.")] = None
@@ -49,6 +57,12 @@ class Hardware(Value, frozen=True):
     precision: Annotated[tuple[str, ...], doc("The number formats that it computes in.")] = ()
     pci: Annotated[PCI, doc("Where and what the card is on the PCI bus.")] = PCI()
     mig: Annotated[MIG, doc("Multi-Instance GPU support and use.")] = MIG()
+
+    def units(self, mig_profile: str | None) -> list[str]:
+        """The UUIDs that a pool of this profile can offer. A card in MIG mode is never whole."""
+        if self.mig.enabled:
+            return [i.uuid for i in self.mig.instances if i.profile == mig_profile]
+        return [self.uuid] if self.uuid and mig_profile is None else []
 
 
 def sorted_profiles(profiles: set[str]) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ We own these keys, never the whole prefix: others write under gpu.deckhouse.io/ 
 """
 
 import re
+from collections.abc import Mapping
 from enum import StrEnum
 
 from gpu_control_plane.kube.names import MAX_NAME, label_value
@@ -31,6 +32,11 @@ KNOWN_LABEL = f"{GROUP}/known"
 # What an administrator puts on a Node.
 PAUSED_LABEL = f"{GROUP}/paused"
 ALLOCATOR_LABEL = f"{GROUP}/allocator"
+
+POOL_LABEL = f"{GROUP}/pool"
+POOL_RESOURCE_PREFIX = f"{GROUP}/"
+POOL_READY = "Ready"
+NVIDIA_RESOURCE = "nvidia.com/gpu"
 
 NAME_LABEL = "app.kubernetes.io/name"
 AGENT_COMPONENT = "agent"
@@ -104,6 +110,10 @@ DEVICE_NAME = r"^(.+)-gpu-(0|[1-9][0-9]{0,4})$"
 _DEVICE_NAME = re.compile(DEVICE_NAME)
 REPORT_PREFIX = "gpu-agent-"
 GFD_FEATURE_PREFIX = "nvidia-features-for-"
+
+
+def serves_pools(node_labels: Mapping[str, str]) -> bool:
+    return node_labels.get(ALLOCATOR_LABEL) == "pools"
 
 
 def _stem(node: str) -> str:

@@ -35,6 +35,7 @@ class InstanceSets(Value, frozen=True):
     gpu_device: InstanceSet | None = msgspec.field(default=None, name="gpu.device")
     gpu_mig: InstanceSet | None = msgspec.field(default=None, name="gpu.mig")
     gpu_holder: InstanceSet | None = msgspec.field(default=None, name="gpu.holder")
+    gpu_offer: InstanceSet | None = msgspec.field(default=None, name="gpu.offer")
 
 
 class Features(Value, frozen=True):

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from gpu_control_plane.api.durations import DURATION, parse_duration
+from gpu_control_plane.api.hardware import MIGProfile
 from gpu_control_plane.api.names import GROUP
 from gpu_control_plane.kube.names import DNS_LABEL, DNS_SUBDOMAIN, QUALIFIED_NAME
 from gpu_control_plane.kube.objects import Value, doc
@@ -29,13 +30,6 @@ Quantity = Annotated[
     str,
     msgspec.Meta(
         pattern=r"^[0-9]+(\.[0-9]+)?(m|[kMGT]|[KMGT]i)?$", title="a quantity, such as 100m or 1Gi"
-    ),
-]
-MIGProfile = Annotated[
-    str,
-    msgspec.Meta(
-        pattern=r"^([0-9]+c\.)?[0-9]+g\.[0-9]+gb([-+][.a-z]+)?$",
-        title="a MIG profile, such as 1g.10gb",
     ),
 ]
 Count = Annotated[
@@ -71,6 +65,12 @@ class Scheduling(Section, frozen=True):
     topology_key: Annotated[LabelKey, doc("The Node label to spread over.")] = (
         "topology.kubernetes.io/zone"
     )
+
+
+class Pools(Section, frozen=True):
+    device_list_strategy: Annotated[
+        Literal["envvar", "cdi"], doc("How a pool's pod gets its cards: NVIDIA's runtime, or CDI.")
+    ] = "envvar"
 
 
 class Inventory(Section, frozen=True):
@@ -204,6 +204,7 @@ class Settings(Section, frozen=True):
     managed_nodes: Annotated[ManagedNodes, doc("Which nodes are managed.")] = ManagedNodes()
     device_approval: Annotated[DeviceApproval, doc("The approval policy.")] = DeviceApproval()
     scheduling: Annotated[Scheduling, doc("Placement hints for pool pods.")] = Scheduling()
+    pools: Annotated[Pools, doc("The agent as device plugin.")] = Pools()
     inventory: Annotated[Inventory, doc("The timing of the inventory.")] = Inventory()
     monitoring: Annotated[Monitoring, doc("Prometheus and Grafana.")] = Monitoring()
     isolation: Annotated[Isolation, doc("Taints and tolerations.")] = Isolation()

@@ -69,6 +69,8 @@ def _field_problems(value: JSON, schema: JSON, prefix: str) -> Iterator[str]:
 def _fits(value: Any, schema: JSON) -> bool:
     if type(value) is not _TYPES[schema["type"]][0]:
         return False
+    if isinstance(value, list) and "maxItems" in schema:
+        return bool(len(value) <= schema["maxItems"])
     if "enum" in schema:
         return value in schema["enum"]
     if "minimum" in schema:
@@ -81,6 +83,7 @@ def _allowed(value: Any, schema: JSON) -> str:
         quoted = schema["type"] != "string" and isinstance(value, str)
         return f"allowed: {', '.join(map(str, schema['enum']))}{', without quotes' * quoted}"
     expected = schema.get("title") or _TYPES[schema["type"]][1]
+    expected += f" of at most {schema['maxItems']}" if "maxItems" in schema else ""
     needs_quotes = schema["type"] == "string" and isinstance(value, int | float)
     return f"expected {expected}{', in quotes' if needs_quotes else ''}"
 

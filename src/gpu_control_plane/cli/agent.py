@@ -8,7 +8,7 @@ import json
 import os
 import sys
 from pathlib import Path
-from typing import NoReturn
+from typing import Literal, NoReturn
 
 from gpu_control_plane.errors import Error
 
@@ -26,6 +26,9 @@ def _main(
     pace: tuple[float, float],
     probes: tuple[str, int] | None,
     with_metrics: bool,
+    pod: str | None,
+    plugin_dir: str | None,
+    strategy: Literal["envvar", "cdi"],
     once: bool,
     kubeconfig: str | None,
     context: str | None,
@@ -37,9 +40,18 @@ def _main(
     from gpu_control_plane.agent.run import Agent, Options, look_once
     from gpu_control_plane.cli import runtime
 
-    folder = Path(state_dir) if state_dir else None
+    state, plugins = (Path(folder) if folder else None for folder in (state_dir, plugin_dir))
     options = Options(
-        node, namespace, Host(Path(host_root)), folder, Pace(*pace), probes, with_metrics
+        node,
+        namespace,
+        Host(Path(host_root)),
+        state,
+        Pace(*pace),
+        probes,
+        with_metrics,
+        pod,
+        plugins,
+        strategy,
     )
     runtime.start_logging()
     if once:

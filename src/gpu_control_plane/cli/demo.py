@@ -1,12 +1,22 @@
 """`gpuctl demo`. Everything that it shows is read back from the API server."""
 
+from collections.abc import Callable
+
 import typer
 
 from gpu_control_plane.api.device import DEVICES, GPUDevice
-from gpu_control_plane.api.names import DeviceLabel, EventReason, NodeCondition, device_name
+from gpu_control_plane.api.names import (
+    ALLOCATOR_LABEL,
+    POOL_RESOURCE_PREFIX,
+    DeviceLabel,
+    EventReason,
+    NodeCondition,
+    device_name,
+)
 from gpu_control_plane.api.node_state import NODE_STATES, GPUNodeState
+from gpu_control_plane.api.pool import POOLS, PoolStatus
 from gpu_control_plane.api.settings import DeviceApproval, Settings
-from gpu_control_plane.cli.tables import device_table, node_table, problem_list
+from gpu_control_plane.cli.tables import device_table, node_table, pool_table, problem_list
 from gpu_control_plane.cli.terminal import paragraph, say, styled, table
 from gpu_control_plane.kube.client import Query
 from gpu_control_plane.kube.conditions import is_true
@@ -26,8 +36,9 @@ async def tour(nodes: int) -> None:
     async with sandbox(machines, settings, say) as cluster:
         await _show_fleet(cluster, machines)
         await _place_pods(cluster, settings)
-        await _lose_a_card(cluster, machines[0])
+        await _lose_a_card(cluster, machines[0].name)
         await _bring_it_back(cluster, machines[0])
+        await _run_from_a_pool(cluster, machines[0])
     say("\nThe cluster is gone again. `gpuctl sandbox` starts one that stays up.")
 
 
@@ -69,9 +80,16 @@ async def _place_pods(cluster: Sandbox, settings: Settings) -> None:
             ]
         )
     typer.echo("\n" + table(["POD", "ASKS FOR", "TOLERATION", "NODE", "NODE'S TAINT"], rows))
+    await cluster.client.delete(PODS, "train", "default")
+
+    async def released() -> bool:
+        return not any(machine.allocations for machine in cluster.fleet.machines.values())
+
+    await cluster.plane.processes.wait_for("the pod's end", released)
 
 
-async def _lose_a_card(cluster: Sandbox, machine: Machine) -> None:
+async def _lose_a_card(cluster: Sandbox, node: str) -> None:
+    machine = cluster.fleet.machines[node]
     name = device_name(machine.name, _LOST_SLOT)
     _heading(f"An administrator cordons {name}. Then it falls off the PCI bus")
     await cluster.client.patch(DEVICES, name, {"spec": {"cordoned": True}})
@@ -93,6 +111,28 @@ async def _bring_it_back(cluster: Sandbox, machine: Machine) -> None:
     _heading("The card returns, with its name and its cordon")
     await cluster.fleet.change(machine)
     await _settled(cluster, machine.name, len(machine.cards))
+    _command("gpuctl devices", device_table(await _devices(cluster, machine.name)))
+
+
+async def _run_from_a_pool(cluster: Sandbox, machine: Machine) -> None:
+    client, wait_for = cluster.client, cluster.plane.processes.wait_for
+
+    async def show_pool(what: str, holds: Callable[[PoolStatus], object]) -> None:
+        async def reached() -> object:
+            return holds((await client.get(POOLS, "training")).status)
+
+        await wait_for(what, reached)
+        _command("gpuctl pools", pool_table(await client.list(POOLS)))
+
+    _heading("A pool of the Hopper cards is created. It says what it lacks")
+    await client.create(POOLS, manifests.pool("training", {DeviceLabel.ARCHITECTURE: "Hopper"}))
+    await show_pool("the pool's status", lambda status: status.conditions)
+
+    _heading(f"{machine.name} gets that label, and a pod asks the pool for two cards")
+    await client.patch(NODES, machine.name, {"metadata": {"labels": {ALLOCATOR_LABEL: "pools"}}})
+    pod = manifests.pod("fine-tune", {f"{POOL_RESOURCE_PREFIX}training": "2"})
+    await client.create(PODS, pod, "default")
+    await show_pool("the pool's pod", lambda status: status.capacity and status.capacity.used == 2)
     _command("gpuctl devices", device_table(await _devices(cluster, machine.name)))
 
 

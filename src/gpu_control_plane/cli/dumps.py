@@ -12,7 +12,7 @@ from gpu_control_plane.documents.files import display_name, read_documents
 from gpu_control_plane.documents.limits import MAX_DUMP_BYTES
 from gpu_control_plane.errors import Error
 from gpu_control_plane.inventory.sources.features import Feature
-from gpu_control_plane.inventory.view import CLUSTER_WIDE, INPUTS, node_key
+from gpu_control_plane.inventory.view import INPUTS, NO_NODE, node_key
 from gpu_control_plane.kube.core import Node, NodeInfo, NodeStatus
 from gpu_control_plane.kube.names import some
 from gpu_control_plane.kube.objects import JSON, Object, ObjectMeta
@@ -82,7 +82,7 @@ def _with_nodes(objects: list[Object]) -> list[Object]:
     for feature in features:
         if not feature.node:
             complain("warning", f"{feature.title} has no {NODE_NAME_LABEL} label, so it is ignored")
-    lacking = sorted(set(map(node_key, objects)) - nodes - {"", CLUSTER_WIDE})
+    lacking = sorted(set(map(node_key, objects)) - nodes - NO_NODE)
     if not lacking:
         return objects
     if nodes:

@@ -1,21 +1,29 @@
 """`gpuctl inspect`: the controller's own plans, applied to nothing."""
 
 from datetime import UTC, datetime
+from itertools import chain
 from pathlib import Path
 
 import typer
 
 from gpu_control_plane.api.device import DEVICES
 from gpu_control_plane.api.node_state import NODE_STATES
+from gpu_control_plane.api.pool import POOLS
 from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.cli.dumps import Gathered
 from gpu_control_plane.cli.listings import print_list
 from gpu_control_plane.cli.options import Format
 from gpu_control_plane.cli.runtime import with_client
-from gpu_control_plane.cli.tables import device_table, in_natural_order, node_table, problem_list
+from gpu_control_plane.cli.tables import (
+    device_table,
+    in_natural_order,
+    node_table,
+    pool_table,
+    problem_list,
+)
 from gpu_control_plane.cli.terminal import complain, say
 from gpu_control_plane.controller.cache import query_for
-from gpu_control_plane.inventory.dry_run import foretell
+from gpu_control_plane.inventory.dry_run import foretell, foretell_pools
 from gpu_control_plane.inventory.sources.features import FEATURES
 from gpu_control_plane.inventory.view import INPUTS
 from gpu_control_plane.kube.client import Client
@@ -40,16 +48,28 @@ def from_cluster(kubeconfig: Path | None, context: str | None, namespace: str) -
 
 
 def show(gathered: Gathered, namespace: str, settings: Settings, output: Format) -> None:
-    views = foretell(gathered.objects, namespace, settings, datetime.now(UTC))
+    now = datetime.now(UTC)
+    views = foretell(gathered.objects, namespace, settings, now)
+    pools = in_natural_order(foretell_pools(gathered.objects, views, now))
     states = in_natural_order(view.state for view in views if view.state)
     devices = in_natural_order(device for view in views for device in view.devices)
 
     if output in (Format.JSON, Format.YAML):
-        print_list((*map(NODE_STATES.manifest, states), *map(DEVICES.manifest, devices)), output)
+        kinds = (
+            map(NODE_STATES.manifest, states),
+            map(DEVICES.manifest, devices),
+            map(POOLS.manifest, pools),
+        )
+        print_list(chain(*kinds), output)
     elif states:
         wide = output is Format.WIDE
         cards = device_table(devices, wide=wide) if devices else ""
-        parts = (node_table(states, wide=wide), cards, problem_list(states))
+        parts = (
+            node_table(states, wide=wide),
+            cards,
+            pool_table(pools, wide=wide) if pools else "",
+            problem_list(states),
+        )
         typer.echo("\n\n".join(filter(None, parts)))
     if not states:
         nodes = sum(view.node is not None for view in views)

@@ -1,4 +1,4 @@
-"""`gpuctl devices` and `gpuctl nodes`."""
+"""`gpuctl devices`, `nodes` and `pools`."""
 
 import json
 import re
@@ -10,9 +10,10 @@ import yaml
 
 from gpu_control_plane.api.device import DEVICES
 from gpu_control_plane.api.node_state import NODE_STATES
+from gpu_control_plane.api.pool import POOLS
 from gpu_control_plane.cli.options import Format
 from gpu_control_plane.cli.runtime import with_client
-from gpu_control_plane.cli.tables import device_table, node_table
+from gpu_control_plane.cli.tables import device_table, node_table, pool_table
 from gpu_control_plane.cli.terminal import say
 from gpu_control_plane.errors import Error
 from gpu_control_plane.kube.errors import NotFound
@@ -25,6 +26,10 @@ def devices(output: Format, kubeconfig: Path | None, context: str | None) -> Non
 
 def nodes(output: Format, kubeconfig: Path | None, context: str | None) -> None:
     _show(NODE_STATES, node_table, output, kubeconfig, context)
+
+
+def pools(output: Format, kubeconfig: Path | None, context: str | None) -> None:
+    _show(POOLS, pool_table, output, kubeconfig, context)
 
 
 def print_list(manifests: Iterable[JSON], output: Format) -> None:
@@ -60,6 +65,8 @@ def _show(
         print_list(manifests, output)
     elif objects := _fetch(resource, kubeconfig, context):
         typer.echo(as_table(objects, wide=output is Format.WIDE))
+    elif resource.kind == POOLS.kind:
+        say("No GPUPools. `kubectl explain gpupool.spec` says how to write one.")
     else:
         say(f"No {resource.kind}s. `gpuctl inspect` shows what the controller should find.")
 

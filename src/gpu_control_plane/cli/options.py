@@ -1,6 +1,7 @@
 """Flags that several commands share."""
 
 import re
+import sys
 from datetime import timedelta
 from enum import StrEnum
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Annotated
 import typer
 
 from gpu_control_plane.api.durations import parse_duration
+from gpu_control_plane.errors import Error
 from gpu_control_plane.kube.names import DNS_LABEL, DNS_SUBDOMAIN, MAX_LABEL, MAX_NAME
 
 _ADDRESS = re.compile(r"(?:\[(.+)\]|([^:]*)):([0-9]{1,5})")
@@ -46,6 +48,15 @@ def duration(text: str, flag: str, shortest: str) -> timedelta:
         return parse_duration(text, shortest)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint=flag) from error
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    from importlib.util import find_spec
+
+    if sys.platform != "linux":
+        raise Error(f"the {extra} needs Linux")
+    if not all(map(find_spec, modules)):
+        raise Error(f"the {extra} needs its extra; in a checkout: pip install '.[{extra}]'")
 
 
 Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]

@@ -3,10 +3,13 @@
 import re
 from collections.abc import Iterable
 
+from msgspec.structs import astuple
+
 from gpu_control_plane.api.device import GPUDevice
 from gpu_control_plane.api.hardware import MIG
-from gpu_control_plane.api.names import HOLDS, DeviceCondition, NodeCondition
+from gpu_control_plane.api.names import HOLDS, POOL_READY, DeviceCondition, NodeCondition
 from gpu_control_plane.api.node_state import DeviceCounts, GPUNodeState
+from gpu_control_plane.api.pool import GPUPool
 from gpu_control_plane.cli.terminal import paragraph, table
 from gpu_control_plane.kube.conditions import Condition, find, is_true
 from gpu_control_plane.kube.names import some
@@ -19,7 +22,7 @@ def in_natural_order(objects: Iterable[ObjectT]) -> list[ObjectT]:
 
 
 def device_table(devices: Iterable[GPUDevice], *, wide: bool = False) -> str:
-    header = ["NAME", "PRODUCT", "MEMORY", "STATE", "REASON"]
+    header = ["NAME", "PRODUCT", "MEMORY", "STATE", "POOL", "REASON"]
     if wide:
         header += ["NODE", "ADDRESS", "PCI-ID", "COMPUTE", "MIG", "UUID", "HOLDERS"]
     rows = []
@@ -30,6 +33,7 @@ def device_table(devices: Iterable[GPUDevice], *, wide: bool = False) -> str:
             hardware.product,
             hardware.memory_mib and f"{hardware.memory_mib}Mi",
             status.state,
+            ",".join(pool.name for pool in status.pools),
             _obstacle(device),
             status.node_name,
             pci.address,
@@ -48,7 +52,8 @@ def _obstacle(device: GPUDevice) -> str | None:
     if device.status.managed is False and not device.status.fault:
         return "Unmanaged"
     conditions = (find(device.status.conditions, type_) for type_ in DeviceCondition)
-    return next((c.reason for c in conditions if c and c.status != "True"), None)
+    waiting = "Waiting" if any(pool.phase == "Waiting" for pool in device.status.pools) else None
+    return next((c.reason for c in conditions if c and c.status != "True"), waiting)
 
 
 def _mig(mig: MIG) -> str | None:
@@ -85,6 +90,24 @@ def node_table(states: Iterable[GPUNodeState], *, wide: bool = False) -> str:
         ]
         rows.append(row[: len(header)])
     return table(header, rows)
+
+
+def pool_table(pools: Iterable[GPUPool], *, wide: bool = False) -> str:
+    """With the message of each pool that is not Ready, or has cards that wait."""
+    header = ["NAME", "RESOURCE", "TOTAL", "USED", "AVAILABLE", "STATUS"]
+    if wide:
+        header += ["PRIORITY", "MIG-PROFILE", "SLICES"]
+    rows, notes = [], []
+    for pool in in_natural_order(pools):
+        spec, capacity = pool.spec, pool.status.capacity
+        ready = find(pool.status.conditions, POOL_READY)
+        counts = astuple(capacity) if capacity else (None,) * 3
+        row = [pool.metadata.name, pool.resource, *counts, ready and ready.reason]
+        rows.append([*row, spec.priority, spec.mig_profile, spec.slices_per_unit][: len(header)])
+        waits = capacity and capacity.total > capacity.used + capacity.available
+        if ready and (ready.status != "True" or waits):
+            notes.append(f"{pool.metadata.name}:\n{paragraph(ready.message, indent='  ')}")
+    return "\n\n".join(filter(None, (table(header, rows), "\n".join(notes))))
 
 
 def problem_list(states: Iterable[GPUNodeState]) -> str:

@@ -6,8 +6,8 @@ from typing import Any
 from gpu_control_plane.api.device import GPUDevice
 from gpu_control_plane.api.node_state import NODE_STATES, GPUNodeState
 from gpu_control_plane.inventory.view import (
-    CLUSTER_WIDE,
     INPUTS,
+    NO_NODE,
     ClusterFacts,
     Input,
     NodeView,
@@ -47,9 +47,7 @@ class Cache:
         return next(i.store for i in self.informers if i.resource is resource)
 
     def node_keys(self) -> list[str]:
-        return sorted(
-            {key for i in self.informers for key in i.store.groups()} - {"", CLUSTER_WIDE}
-        )
+        return sorted({key for i in self.informers for key in i.store.groups()} - NO_NODE)
 
     def view(self, key: str, cluster: ClusterFacts) -> NodeView:
         objects = (obj for informer in self.informers for obj in informer.store.group(key))

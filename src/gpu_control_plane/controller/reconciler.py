@@ -8,10 +8,11 @@ from msgspec.structs import replace
 
 from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.controller.cache import Cache
+from gpu_control_plane.controller.pools import Pools
 from gpu_control_plane.controller.surroundings import Surroundings
 from gpu_control_plane.controller.writer import Writer
 from gpu_control_plane.inventory.plan import plan_node
-from gpu_control_plane.inventory.view import CLUSTER_WIDE, NodeView
+from gpu_control_plane.inventory.view import ALL_POOLS, CLUSTER_WIDE, NodeView
 from gpu_control_plane.inventory.writes import Plan
 from gpu_control_plane.kube.core import NODES
 from gpu_control_plane.kube.errors import Refused
@@ -29,11 +30,13 @@ class Reconciler:
         self._settings = settings
         self._queue = WorkQueue("nodes")
         self._surroundings = Surroundings(cache, settings, on_change=self._plan_all)
+        self._pools = Pools(cache, writer, replan=self._queue.add)
         cache.subscribe(self._changed)
 
     async def run(self) -> NoReturn:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(work_through(self._queue, self._reconcile, WRITES_AT_ONCE))
+            tasks.create_task(self._pools.run())
             while True:
                 self._plan_all()
                 await asyncio.sleep(self._settings.inventory.resync_every.total_seconds())
@@ -43,12 +46,16 @@ class Reconciler:
             self._queue.add(key, background=True)
 
     def _changed(self, key: str) -> None:
+        if key == ALL_POOLS:
+            self._pools.pools_changed()
+            return
         self._surroundings.changed(key)
         if key != CLUSTER_WIDE:
+            self._pools.node_changed(key)
             self._queue.add(key)
 
     async def _reconcile(self, key: str) -> float | None:
-        view = self._cache.view(key, self._surroundings.facts)
+        view = self._cache.view(key, replace(self._surroundings.facts, pools=self._pools.ranked))
         plan = plan_node(view, self._settings, datetime.now(UTC))
         taints = [write for write in plan.writes if write.resource is NODES]
         try:

@@ -9,10 +9,12 @@ from dataclasses import dataclass
 import structlog
 from aiohttp import web
 
+from gpu_control_plane.api.device import DEVICES
 from gpu_control_plane.api.names import CONTROLLER
+from gpu_control_plane.api.pool import POOLS
 from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.controller.cache import Cache
-from gpu_control_plane.controller.metrics import render_inventory
+from gpu_control_plane.controller.metrics import render_holders, render_inventory, render_pools
 from gpu_control_plane.controller.reconciler import Reconciler
 from gpu_control_plane.controller.repair import Repairer
 from gpu_control_plane.controller.writer import Writer
@@ -55,9 +57,7 @@ async def run_controller(client: Client, options: Options) -> None:
     )
     app = web.Application()
     app.add_routes(probes(lambda: [*(informer.problem for informer in informers), elector.problem]))
-    app.add_routes(
-        [metrics_route(lambda: render_inventory(cache.states_of_existing_nodes()), gate)]
-    )
+    app.add_routes([metrics_route(lambda: _render(cache), gate)])
     try:
         async with serving(app, options.host, options.port, tls), asyncio.TaskGroup() as tasks:
             log.info(
@@ -77,3 +77,11 @@ async def run_controller(client: Client, options: Options) -> None:
         await elector.release()
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(recorder.flush(), _FLUSH_SECONDS)
+
+
+def _render(cache: Cache) -> str:
+    return (
+        render_inventory(cache.states_of_existing_nodes())
+        + render_pools(cache.store(POOLS))
+        + render_holders(cache.store(DEVICES))
+    )

@@ -89,6 +89,7 @@ def draft_device(card: Card, node: Node) -> GPUDevice:
         node_name=node.metadata.name,
         hardware=described(card.hardware),
         conditions=card.last_status.conditions,
+        pools=card.last_status.pools,
         # Only the agent knows these, so they stand as it left them until it speaks again.
         fault=card.last_status.fault if card.address else None,
         holders=card.last_status.holders if card.address else (),

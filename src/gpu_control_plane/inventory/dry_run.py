@@ -5,10 +5,18 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
+from gpu_control_plane.api.pool import GPUPool, ranked
 from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.inventory.plan import plan_node
+from gpu_control_plane.inventory.pool_status import pool_status, share_of
 from gpu_control_plane.inventory.surroundings import takes_ordinary_pods
-from gpu_control_plane.inventory.view import CLUSTER_WIDE, ClusterFacts, NodeView, node_key
+from gpu_control_plane.inventory.view import (
+    ALL_POOLS,
+    CLUSTER_WIDE,
+    ClusterFacts,
+    NodeView,
+    node_key,
+)
 from gpu_control_plane.kube.daemon_sets import DaemonSet
 from gpu_control_plane.kube.objects import Object
 from gpu_control_plane.kube.writes import Create, Delete, Update, UpdateStatus, Write
@@ -25,10 +33,25 @@ def foretell(
     for obj in objects:
         by_node.setdefault(node_key(obj), []).append(obj)
     by_node.pop("", None)
+    pools = ranked(obj for obj in by_node.pop(ALL_POOLS, ()) if isinstance(obj, GPUPool))
     daemon_sets = tuple(obj for obj in by_node.pop(CLUSTER_WIDE, ()) if isinstance(obj, DaemonSet))
     views = [NodeView.of(namespace, ClusterFacts(daemon_sets), group) for group in by_node.values()]
-    cluster = ClusterFacts(daemon_sets, any(takes_ordinary_pods(v, settings, now) for v in views))
+    cluster = ClusterFacts(
+        daemon_sets, any(takes_ordinary_pods(v, settings, now) for v in views), pools
+    )
     return [_settled(replace(view, cluster=cluster), settings, now) for view in views]
+
+
+def foretell_pools(
+    objects: Iterable[Object], views: list[NodeView], now: datetime
+) -> list[GPUPool]:
+    pools = [obj for obj in objects if isinstance(obj, GPUPool)]
+
+    def settled(pool: GPUPool) -> GPUPool:
+        shares = filter(None, (share_of(pool, view.node, view.devices) for view in views))
+        return replace(pool, status=pool_status(pool, ranked(pools), shares, now))
+
+    return list(map(settled, pools))
 
 
 def _settled(view: NodeView, settings: Settings, now: datetime) -> NodeView:

@@ -20,6 +20,7 @@ from gpu_control_plane.inventory.steps.completeness import judge_completeness, r
 from gpu_control_plane.inventory.steps.health import assess_health
 from gpu_control_plane.inventory.steps.isolation import isolate
 from gpu_control_plane.inventory.steps.managed import mark_managed
+from gpu_control_plane.inventory.steps.pools import assign_pools
 from gpu_control_plane.inventory.steps.readiness import judge_readiness
 from gpu_control_plane.inventory.steps.software import judge_software
 from gpu_control_plane.inventory.steps.states import assign_states
@@ -37,6 +38,7 @@ STEPS = (
     mark_managed,
     approve,
     assess_health,
+    assign_pools,
     assign_states,
     judge_completeness,
     judge_software,

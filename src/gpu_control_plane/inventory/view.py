@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 from gpu_control_plane.api.device import DEVICES, GPUDevice
 from gpu_control_plane.api.names import AGENT_COMPONENT, BOOTSTRAP, split_device_name
 from gpu_control_plane.api.node_state import NODE_STATES, GPUNodeState
+from gpu_control_plane.api.pool import POOLS, GPUPool
 from gpu_control_plane.inventory.sources.features import FEATURES, Feature
 from gpu_control_plane.kube.core import NODES, PODS, Node, Pod
 from gpu_control_plane.kube.daemon_sets import DAEMON_SETS, DaemonSet
@@ -29,14 +30,17 @@ INPUTS = (
     Input(DAEMON_SETS),
     Input(DEVICES),
     Input(NODE_STATES),
+    Input(POOLS),
 )
 
 
 CLUSTER_WIDE = "*"
+ALL_POOLS = "*pools"
+NO_NODE = frozenset({"", CLUSTER_WIDE, ALL_POOLS})
 
 
 def node_key(obj: Object) -> str:
-    """The node that an object concerns: CLUSTER_WIDE for all, and "" for none.
+    """The node that an object concerns: CLUSTER_WIDE or ALL_POOLS for many, and "" for none.
 
     It is the node's name as a label can hold it, because that is all a NodeFeature has. A
     device's comes from its name, which nobody can edit.
@@ -46,6 +50,8 @@ def node_key(obj: Object) -> str:
             return obj.node
         case DaemonSet():
             return CLUSTER_WIDE
+        case GPUPool():
+            return ALL_POOLS
         case Pod():
             return label_value(obj.spec.node_name)
         case GPUDevice():
@@ -58,6 +64,8 @@ class ClusterFacts(Value, frozen=True):
 
     daemon_sets: tuple[DaemonSet, ...] = ()
     has_ordinary_node: bool = False
+    pools: tuple[GPUPool, ...] = ()
+    """Ranked."""
 
 
 class NodeView(Value, frozen=True):

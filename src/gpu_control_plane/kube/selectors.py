@@ -39,13 +39,26 @@ class Requirement(Value, frozen=True):
         return found == (self.operator in ("In", "Exists"))
 
 
+_VALUES_RULE = {
+    "x-kubernetes-validations": [
+        {
+            "rule": "self.operator.endsWith('In') == (has(self.values) && size(self.values) > 0)",
+            "message": "In and NotIn need values; Exists and DoesNotExist take none",
+        }
+    ]
+}
+
+
 class LabelSelector(Value, frozen=True):
     """Every term must hold, so an empty selector matches everything."""
 
     match_labels: Annotated[
         dict[LabelKey, LabelValue], doc("Labels that must have exactly these values.")
     ] = msgspec.field(default_factory=dict)
-    match_expressions: Annotated[tuple[Requirement, ...], doc("Tests that must all pass.")] = ()
+    match_expressions: Annotated[
+        tuple[Annotated[Requirement, msgspec.Meta(extra_json_schema=_VALUES_RULE)], ...],
+        doc("Tests that must all pass.", maxItems=64),
+    ] = ()
 
     def matches(self, labels: Mapping[str, str]) -> bool:
         return self.match_labels.items() <= labels.items() and all(

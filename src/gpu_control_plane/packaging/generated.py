@@ -86,7 +86,7 @@ def _for_helm(chart: JSON) -> JSON:
 
 def _strict(schema: JSON) -> JSON:
     """As JSON Schema, with what OpenAPI implies: no unknown fields, and null for an unset one."""
-    kept = ("type", "enum", "pattern", "minimum", "maximum", "required")
+    kept = ("type", "enum", "pattern", "minimum", "maximum", "maxItems", "required")
     strict = {key: schema[key] for key in kept if key in schema}
     if "items" in schema:
         strict["items"] = _strict(schema["items"])

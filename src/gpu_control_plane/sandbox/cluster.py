@@ -84,9 +84,9 @@ async def sandbox(
         say(f"Registering {len(machines)} simulated nodes and starting the controller and webhook.")
         accounts = Accounts(plane, client)
         fleet = Fleet(client, accounts)
-        kubelets = asyncio.create_task(Kubelets(client).run())
+        await fleet.add_all(machines)
+        kubelets = asyncio.create_task(Kubelets(client, fleet).run())
         try:
-            await fleet.add_all(machines)
             for command, flag in (
                 ("controller", f"--metrics-address={metrics_address}"),
                 ("webhook", f"--listen={listen}"),

@@ -2,8 +2,11 @@
 
 import uuid
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import count, islice
+
+from gpu_control_plane.agent.handover import Handover
+from gpu_control_plane.agent.ledger import Allocation
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,10 @@ class Machine:
     cards: tuple[SimulatedCard, ...] = ()
     has_driver: bool = True
     boot_id: str = "simulated-boot"
+    serves_pools: bool = False
+    runs_nvidias_plugin: bool = True
+    handover: Handover = field(default_factory=Handover)
+    allocations: tuple[Allocation, ...] = ()
 
     def without(self, position: int) -> "Machine":
         return replace(self, cards=self.cards[:position] + self.cards[position + 1 :])

@@ -1,16 +1,26 @@
 """What kubelet, NFD, GFD and the agent would publish about a simulated machine."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from gpu_control_plane.agent import report as agent
+from gpu_control_plane.agent.holders import gpu_allocations
+from gpu_control_plane.agent.offers import Offer
 from gpu_control_plane.agent.report import CardReport, NodeReport
 from gpu_control_plane.api.device import Fault
 from gpu_control_plane.api.hardware import MIG, NVIDIA, PCI, Hardware, MIGInstance
-from gpu_control_plane.api.names import DEVICE_COUNT_LABEL, GROUP, PRESENT_LABEL
+from gpu_control_plane.api.names import (
+    ALLOCATOR_LABEL,
+    DEVICE_COUNT_LABEL,
+    GROUP,
+    NVIDIA_RESOURCE,
+    PRESENT_LABEL,
+)
 from gpu_control_plane.api.nfd import NODE_FEATURES, NODE_NAME_LABEL, Attributes
 from gpu_control_plane.api.node_state import Driver
+from gpu_control_plane.api.pool import POOLS
 from gpu_control_plane.kube.core import NODES, PODS
 from gpu_control_plane.kube.names import label_value
 from gpu_control_plane.kube.objects import JSON
@@ -29,14 +39,15 @@ def node(machine: Machine) -> JSON:
         "kubernetes.io/hostname": label_value(machine.name),
         "kubernetes.io/os": "linux",
     }
-    resources = {"cpu": "64", "memory": "512Gi", "pods": "110"} | _plugin_resources(machine)
+    offers = on_offer(machine)
     status = {
-        "capacity": resources,
-        "allocatable": resources,
+        "capacity": _resources(offers),
+        "allocatable": _resources(offer for offer in offers if offer.healthy),
         "nodeInfo": {"bootID": machine.boot_id, "containerRuntimeVersion": "simulated"},
         "conditions": [{"type": "Ready", "status": "True", "reason": "Simulated"}],
     }
     labels |= rule_labels(machine) | gfd_labels(machine)
+    labels |= {ALLOCATOR_LABEL: "pools"} if machine.serves_pools else {}
     return NODES.manifest({"metadata": {"name": machine.name, "labels": labels}, "status": status})
 
 
@@ -45,6 +56,11 @@ def pod(name: str, limits: dict[str, str]) -> JSON:
     container = {"name": "main", "image": "simulated", "resources": {"limits": limits}}
     spec = {"containers": [container], "terminationGracePeriodSeconds": 0}
     return PODS.manifest({"metadata": {"name": name}, "spec": spec})
+
+
+def pool(name: str, labels: dict[str, str] | None = None, **spec: object) -> JSON:
+    selector = {"deviceSelector": {"matchLabels": labels or {}}}
+    return POOLS.manifest({"metadata": {"name": name}, "spec": selector | spec})
 
 
 def rule_labels(machine: Machine) -> dict[str, str]:
@@ -86,24 +102,47 @@ def worker_feature(machine: Machine) -> JSON:
     )
 
 
+def node_report(machine: Machine) -> NodeReport:
+    cards = tuple(_reported(card, machine.has_driver) for card in machine.cards)
+    found = NodeReport(
+        machine.boot_id,
+        cards,
+        driver="DriverNotLoaded",
+        toolkit="ready",
+        holders=gpu_allocations(machine.allocations, ()),
+        offers=tuple(machine.handover.reported()),
+    )
+    if machine.has_driver:
+        return replace(found, driver="ready", cuda="ready", versions=Driver(_DRIVER, _CUDA))
+    return found
+
+
 def report(machine: Machine, namespace: str) -> JSON:
     """The agent's own code writes it."""
-    cards = tuple(_reported(card, machine.has_driver) for card in machine.cards)
-    found = NodeReport(machine.boot_id, cards, driver="DriverNotLoaded", toolkit="ready")
-    if machine.has_driver:
-        found = replace(found, driver="ready", cuda="ready", versions=Driver(_DRIVER, _CUDA))
-    manifest = agent.manifest(found, machine.name, namespace)
+    manifest = agent.manifest(node_report(machine), machine.name, namespace)
     manifest["metadata"]["labels"][SIMULATED_LABEL] = "true"
     return manifest
 
 
-def _plugin_resources(machine: Machine) -> dict[str, str]:
-    units = Counter(
-        unit
-        for card in (machine.cards if machine.has_driver else ())
-        for unit in [f"mig-{profile}" for profile in card.mig_instances] or ["gpu"]
-    )
-    return {f"nvidia.com/{unit}": str(number) for unit, number in units.items()}
+def on_offer(machine: Machine) -> list[Offer]:
+    """By the pools, or else by NVIDIA's plugin."""
+    if not (machine.runs_nvidias_plugin and machine.has_driver):
+        return list(machine.handover.served)
+    offers = []
+    for card in node_report(machine).cards:
+        mig, healthy = card.hardware.mig, not card.fault
+        offers += [
+            Offer(i.uuid, f"nvidia.com/mig-{i.profile}", healthy=healthy) for i in mig.instances
+        ]
+        offers += [
+            Offer(unit, NVIDIA_RESOURCE, healthy=healthy) for unit in card.hardware.units(None)
+        ]
+    return offers
+
+
+def _resources(offers: Iterable[Offer]) -> dict[str, str]:
+    amounts = Counter(advert.resource for offer in offers for advert in offer.adverts())
+    return {"cpu": "64", "memory": "512Gi", "pods": "110"} | {r: str(n) for r, n in amounts.items()}
 
 
 def _ids(card: SimulatedCard) -> Attributes:

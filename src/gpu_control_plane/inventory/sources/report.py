@@ -6,6 +6,7 @@ other bad value costs only that fact.
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 
 from gpu_control_plane.api.device import Fault, Holder
 from gpu_control_plane.api.hardware import MIG, PCI, Hardware, MIGInstance, sorted_profiles
@@ -25,10 +26,34 @@ _MIG_MODE = re.compile(r"enabled|disabled|unsupported")
 _ANYTHING = re.compile(r".+", re.DOTALL)
 
 
+class Claim(Value, frozen=True, order=True):
+    """How much of a card or an instance one container holds."""
+
+    unit: str
+    holder: Holder
+    slices: int = 1
+
+    @property
+    def resource(self) -> str:
+        return self.holder.resource
+
+
+class ReportedOffer(Value, frozen=True):
+    unit: str
+    resource: str
+    slices: int | None
+    waiting: str | None
+
+
 class ReportedCard(Value, frozen=True):
     hardware: Hardware
     fault: Fault | None = None
-    holders: tuple[Holder, ...] = ()
+    claims: tuple[Claim, ...] = ()
+    offers: tuple[ReportedOffer, ...] = ()
+
+    @property
+    def holders(self) -> tuple[Holder, ...]:
+        return tuple(sorted({claim.holder for claim in self.claims}))
 
 
 class Report(Value, frozen=True):
@@ -54,14 +79,20 @@ def parse_report(features: Features, problems: list[str]) -> Report | None:
         return None
 
     instances = _mig_instances(features, problems)
-    holders = _holders(features, problems)
+    claims, offers = list(_claims(features, problems)), list(_offers(features, problems))
     cards = []
     for row, pci, uuid in identities:
         fields = Fields(row, f"gpu.device[{pci.address}].", problems)
         own = tuple(sorted(instances.get(uuid, ())))
-        held = {h for unit in (uuid, *(i.uuid for i in own)) for h in holders.get(unit, ())}
-        hardware = _hardware(fields, pci, uuid, own)
-        cards.append(ReportedCard(hardware, _fault(fields), tuple(sorted(held))))
+        units = {uuid, *(instance.uuid for instance in own)}
+        cards.append(
+            ReportedCard(
+                _hardware(fields, pci, uuid, own),
+                _fault(fields),
+                tuple(claim for claim in claims if claim.unit in units),
+                tuple(offer for offer in offers if offer.unit in units),
+            )
+        )
 
     node = Fields(attributes, "gpu.node.", problems)
     versions = Driver(node.text("driverVersion"), node.text("cudaVersion"))
@@ -147,8 +178,7 @@ def _mig_instances(features: Features, problems: list[str]) -> dict[str | None, 
     return by_parent
 
 
-def _holders(features: Features, problems: list[str]) -> dict[str | None, set[Holder]]:
-    by_unit: dict[str | None, set[Holder]] = {}
+def _claims(features: Features, problems: list[str]) -> Iterator[Claim]:
     for index, row in enumerate(rows(features.instances.gpu_holder)):
         fields = Fields(row, f"gpu.holder[{index}].", problems)
         if values := _required(fields, "uuid", "namespace", "pod"):
@@ -157,5 +187,13 @@ def _holders(features: Features, problems: list[str]) -> dict[str | None, set[Ho
                 namespace, pod, fields.text("container") or "", fields.text("resource") or ""
             )
             # A time slice is <uuid>::<n>.
-            by_unit.setdefault(unit.partition("::")[0], set()).add(holder)
-    return by_unit
+            yield Claim(unit.partition("::")[0], holder, fields.number("slices") or 1)
+
+
+def _offers(features: Features, problems: list[str]) -> Iterator[ReportedOffer]:
+    for index, row in enumerate(rows(features.instances.gpu_offer)):
+        fields = Fields(row, f"gpu.offer[{index}].", problems)
+        if values := _required(fields, "uuid", "resource"):
+            yield ReportedOffer(
+                values[0], values[1], fields.number("slices"), fields.text("waiting")
+            )

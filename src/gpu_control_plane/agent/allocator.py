@@ -1,0 +1,118 @@
+"""Keeps a device plugin for each resource that the node may offer.
+
+It runs beside the looks at the node, so neither a hung driver nor the API server holds it up.
+"""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+import structlog
+
+from gpu_control_plane.agent.handover import Handover, next_handover
+from gpu_control_plane.agent.host import Host
+from gpu_control_plane.agent.ledger import Ledger
+from gpu_control_plane.agent.offers import Offer
+from gpu_control_plane.agent.plugin import CannotRegister, Plugin, Strategy
+from gpu_control_plane.agent.pod_resources import KubeletUnreadable, read_ledger
+from gpu_control_plane.agent.report import OfferReport
+
+log = structlog.get_logger()
+
+LOOK_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where the plugins run."""
+
+    host: Host
+    node: str
+    namespace: str
+    pod: str | None
+    plugin_folder: Path
+
+
+async def trusted_ledger(site: Site) -> Ledger | str:
+    """The ledger, or why there is none."""
+    try:
+        ledger = await read_ledger(site.host, with_adverts=True)
+    except KubeletUnreadable as error:
+        return str(error)
+    # A kubelet that has just started knows no pods until the API server has told it of them.
+    if site.pod and f"{site.namespace}/{site.pod}" not in ledger.pods:
+        return "it has not listed its pods yet"
+    return ledger
+
+
+class Allocator:
+    def __init__(self, site: Site, strategy: Strategy, on_change: Callable[[], None]) -> None:
+        self.offers: tuple[OfferReport, ...] = ()
+        self._site = site
+        self._strategy = strategy
+        self._on_change = on_change
+        self._wanted: tuple[Offer, ...] = ()
+        self._handover = Handover()
+        self._plugins: dict[str, Plugin] = {}
+        self._needed = asyncio.Event()
+
+    def want(self, offers: tuple[Offer, ...]) -> None:
+        """A fault or a withdrawal takes effect at once. Anything new waits for its handover."""
+        self._wanted = offers
+        served = self._handover.adverts()
+        self._serve([offer for offer in offers if offer.adverts()[0] in served])
+        if offers:
+            self._needed.set()
+
+    async def run(self) -> NoReturn:
+        try:
+            while True:
+                await self._needed.wait()
+                await self._look()
+                if not self._wanted and not self._plugins:
+                    self._needed.clear()
+                await asyncio.sleep(LOOK_SECONDS)
+        finally:
+            for plugin in self._plugins.values():
+                await plugin.stop()
+
+    async def _look(self) -> None:
+        site, ledger = self._site, await trusted_ledger(self._site)
+        self._handover = next_handover(
+            self._handover, self._wanted, ledger, site.node, site.namespace
+        )
+        served = self._handover.served
+        resources = {offer.resource for offer in served}
+        for resource in resources - self._plugins.keys():
+            self._plugins[resource] = Plugin(resource, site.plugin_folder, self._strategy)
+        # Kubelet has had the empty list since the last look. Without it, the capacity would stay.
+        idle = [
+            name
+            for name, plugin in self._plugins.items()
+            if plugin.is_idle and name not in resources
+        ]
+        self._serve(list(served))
+        for resource in idle:
+            await self._plugins.pop(resource).stop()
+
+        problems = {}
+        for resource in resources:
+            try:
+                await self._plugins[resource].keep_registered()
+            except CannotRegister as error:
+                problems[resource] = f"The agent cannot register with kubelet: {error}."
+        self._report(tuple(self._handover.reported(problems)))
+
+    def _serve(self, offers: list[Offer]) -> None:
+        for resource, plugin in self._plugins.items():
+            plugin.offer([offer for offer in offers if offer.resource == resource])
+
+    def _report(self, offers: tuple[OfferReport, ...]) -> None:
+        for offer in offers:
+            if offer not in self.offers:
+                log.info(offer.waiting or "offered", unit=offer.unit, resource=offer.resource)
+        if offers != self.offers:
+            self.offers = offers
+            self._on_change()

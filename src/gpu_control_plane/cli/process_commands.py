@@ -1,0 +1,177 @@
+"""The commands that the chart's pods run, and their flags."""
+
+import contextlib
+import logging
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpu_control_plane.api.names import NAMESPACE
+from gpu_control_plane.cli.agent import become_agent
+from gpu_control_plane.cli.options import (
+    Config,
+    Context,
+    Kubeconfig,
+    Namespace,
+    duration,
+    host_and_port,
+    object_name,
+    require_extra,
+)
+from gpu_control_plane.cli.terminal import complain
+
+app = typer.Typer()
+
+SecureMetrics = Annotated[
+    bool,
+    typer.Option("--secure-metrics", help="Use TLS, and let RBAC decide who may get /metrics."),
+]
+HostRoot = Annotated[Path, typer.Option(metavar="DIR", help="Where the node's / is.")]
+OwnPod = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="This pod. Kubelet is believed only once it lists it."),
+]
+
+
+class Strategy(StrEnum):
+    ENVVAR = "envvar"
+    CDI = "cdi"
+
+
+@app.command()
+def controller(
+    config: Config = None,
+    namespace: Namespace = NAMESPACE,
+    metrics_address: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Serves /metrics, /healthz and /readyz.")
+    ] = "127.0.0.1:8080",
+    secure_metrics: SecureMetrics = False,
+    leader_elect: Annotated[bool, typer.Option(help="Write only while holding the Lease.")] = True,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Log every write.")] = False,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Keep the inventory of a cluster."""
+    host, port = host_and_port(metrics_address, "--metrics-address")
+
+    from gpu_control_plane.cli import runtime, settings
+    from gpu_control_plane.controller.run import Options, run_controller
+
+    options = Options(settings.load(config), namespace, host, port, leader_elect, secure_metrics)
+    runtime.start_logging(logging.DEBUG if verbose else logging.INFO)
+    with contextlib.suppress(runtime.Stopped):
+        runtime.with_client(kubeconfig, context, lambda client: run_controller(client, options))
+
+
+@app.command()
+def webhook(
+    config: Config = None,
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Serves /mutate-pods and the probes, over TLS.")
+    ] = "127.0.0.1:9443",
+    cert_dir: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Serve tls.crt and tls.key from here; issue nothing."),
+    ] = None,
+    cert_lifetime: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long its own certificates last.")
+    ] = "8760h",
+    secure_metrics: SecureMetrics = False,
+    namespace: Namespace = NAMESPACE,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Give new GPU pods their tolerations."""
+    host, port = host_and_port(listen, "--listen")
+    lifetime = duration(cert_lifetime, "--cert-lifetime", shortest="30s")
+
+    from gpu_control_plane.admission.run import Options, run_webhook
+    from gpu_control_plane.cli import runtime, settings
+    from gpu_control_plane.kube.errors import NoCluster
+
+    options = Options(
+        settings.load(config), namespace, host, port, cert_dir, lifetime, secure_metrics
+    )
+    runtime.start_logging()
+    with contextlib.suppress(runtime.Stopped):
+        try:
+            runtime.with_client(kubeconfig, context, lambda client: run_webhook(client, options))
+        except NoCluster as error:
+            if cert_dir is None or secure_metrics:
+                raise
+            complain("warning", f"DRA claims cannot be read: {error}")
+            runtime.run(run_webhook(None, options))
+
+
+@app.command()
+def agent(
+    node: Annotated[str, typer.Option(metavar="NAME", callback=object_name, help="This Node.")],
+    host_root: HostRoot = Path("/"),
+    once: Annotated[
+        bool, typer.Option("--once", help="Print the report as JSON. Needs no cluster.")
+    ] = False,
+    state_dir: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Default: the node's /var/lib/gpu-control-plane."),
+    ] = None,
+    plugin_dir: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Default: the node's /var/lib/kubelet/device-plugins."),
+    ] = None,
+    device_list_strategy: Annotated[
+        Strategy, typer.Option(help="How a pool's pod gets its cards.")
+    ] = Strategy.ENVVAR,
+    pod: OwnPod = None,
+    interval: Annotated[str, typer.Option(metavar="DURATION", help="Between looks.")] = "5s",
+    deadline: Annotated[str, typer.Option(metavar="DURATION", help="For one NVML call.")] = "10s",
+    metrics_address: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Serves /metrics, /healthz and /readyz.")
+    ] = None,
+    probe_address: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Serves only /healthz and /readyz.")
+    ] = None,
+    namespace: Namespace = NAMESPACE,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Report the identity, health and holders of this node's cards."""
+    if metrics_address and probe_address:
+        raise typer.BadParameter("give --metrics-address or --probe-address, not both")
+    probes = host_and_port(metrics_address, "--metrics-address") if metrics_address else None
+    probes = host_and_port(probe_address, "--probe-address") if probe_address else probes
+    seconds = (
+        duration(interval, "--interval", shortest="100ms").total_seconds(),
+        duration(deadline, "--deadline", shortest="1s").total_seconds(),
+    )
+    require_extra("agent", "pynvml", "grpc")
+    become_agent(
+        node=node,
+        namespace=namespace,
+        host_root=host_root,
+        state_dir=state_dir,
+        pace=seconds,
+        probes=probes,
+        with_metrics=not probe_address,
+        pod=pod,
+        plugin_dir=plugin_dir,
+        strategy=device_list_strategy,
+        once=once,
+        kubeconfig=kubeconfig,
+        context=context,
+    )
+
+
+@app.command()
+def wait_for_pools(
+    host_root: HostRoot = Path("/"), pod: OwnPod = None, namespace: Namespace = NAMESPACE
+) -> None:
+    """Return once no pool offers or holds a card of this node. It precedes NVIDIA's plugin."""
+    require_extra("agent", "grpc")
+    from gpu_control_plane.agent.host import Host
+    from gpu_control_plane.agent.succession import wait_for_pools
+    from gpu_control_plane.cli import runtime
+
+    runtime.start_logging()
+    runtime.run(wait_for_pools(Host(host_root), namespace, pod))

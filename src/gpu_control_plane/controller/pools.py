@@ -1,0 +1,108 @@
+"""Follows the pools: which nodes each one concerns, and its status.
+
+Each node's share of each pool is kept. A node's change recounts that node; only a change of a
+pool's spec looks at every card.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from gpu_control_plane.api.device import DEVICES
+from gpu_control_plane.api.pool import POOLS, GPUPool, ranked
+from gpu_control_plane.controller.cache import Cache
+from gpu_control_plane.controller.writer import Writer
+from gpu_control_plane.inventory.pool_status import Share, pool_status, share_of
+from gpu_control_plane.kube.core import NODES
+from gpu_control_plane.kube.queue import WorkQueue
+from gpu_control_plane.kube.workers import work_through
+from gpu_control_plane.kube.writes import UpdateStatus
+
+_WORKERS = 4
+# A pool's cards change in bursts, and each burst is worth one write.
+_GATHER_SECONDS = 0.3
+
+
+class Pools:
+    """Make one only after the caches have synced."""
+
+    def __init__(self, cache: Cache, writer: Writer, replan: Callable[[str], None]) -> None:
+        self.ranked: tuple[GPUPool, ...] = ()
+        self._cache = cache
+        self._writer = writer
+        self._replan = replan
+        self._queue = WorkQueue("pools")
+        self._pools: dict[str, GPUPool] = {}
+        self._shares: dict[str, dict[str, Share]] = {}
+        self._stale_nodes: set[str] = set()
+        self._woken = asyncio.Event()
+        self.pools_changed()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(work_through(self._queue, self._reconcile, _WORKERS))
+            while True:
+                await self._woken.wait()
+                await asyncio.sleep(_GATHER_SECONDS)
+                self._woken.clear()
+                changed: set[str] = set()
+                for _ in range(len(self._stale_nodes)):
+                    changed |= self._recount(self._stale_nodes.pop(), self.ranked)
+                    await asyncio.sleep(0)
+                for name in changed:
+                    self._queue.add(name)
+
+    def node_changed(self, key: str) -> None:
+        if self.ranked:
+            self._stale_nodes.add(key)
+            self._woken.set()
+
+    def pools_changed(self) -> None:
+        old, self._pools = self._pools, {p.metadata.name: p for p in self._cache.store(POOLS)}
+        before = _claims(self.ranked)
+        self.ranked = ranked(self._pools.values())
+        after = _claims(self.ranked)
+        edited = {
+            name for name in before.keys() | after.keys() if before.get(name) != after.get(name)
+        }
+
+        # The cards that a pool loses or gains are among those that it matched or now matches.
+        affected = {key for name in edited for key in self._shares.pop(name, ())}
+        if pools := [pool for pool in self.ranked if pool.metadata.name in edited]:
+            for key in self._cache.store(DEVICES).groups():
+                affected |= {key} if self._recount(key, pools) else set()
+        # A node that changed a moment ago may hold a member that is not counted yet.
+        for key in affected | (self._stale_nodes if edited else set()):
+            self._replan(key)
+        for name, pool in self._pools.items():
+            if name in edited or pool is not old.get(name) or (edited and name not in after):
+                self._queue.add(name)
+
+    def _recount(self, key: str, pools: Iterable[GPUPool]) -> set[str]:
+        """Return the pools whose share of this node has changed."""
+        node = next(iter(self._cache.store(NODES).group(key)), None)
+        devices = sorted(self._cache.store(DEVICES).group(key), key=lambda d: d.metadata.name)
+        changed = set()
+        for pool in pools:
+            shares = self._shares.setdefault(pool.metadata.name, {})
+            share = share_of(pool, node, devices)
+            if share != shares.pop(key, None):
+                changed.add(pool.metadata.name)
+            if share:
+                shares[key] = share
+        return changed
+
+    async def _reconcile(self, name: str) -> None:
+        pool = self._pools.get(name)
+        if pool is None or pool.metadata.deletion_timestamp:
+            return
+        shares = self._shares.get(name, {}).values()
+        status = pool_status(pool, self.ranked, shares, datetime.now(UTC))
+        if status != pool.status:
+            await self._writer.apply([UpdateStatus(POOLS, replace(pool, status=status))])
+
+
+def _claims(pools: tuple[GPUPool, ...]) -> dict[str, object]:
+    return {pool.metadata.name: (pool.metadata.uid, pool.spec) for pool in pools}

@@ -1,0 +1,129 @@
+"""The device plugin on the wire, called as kubelet calls it. `make e2e` has the real kubelet."""
+
+import contextlib
+
+import grpc
+import pytest
+
+from gpu_control_plane.agent.host import Host
+from gpu_control_plane.agent.offers import Offer
+from gpu_control_plane.agent.plugin import CannotRegister, Plugin
+from gpu_control_plane.agent.protobuf import message, nested, text, texts
+from gpu_control_plane.agent.state import OffersFile
+from gpu_control_plane.agent.succession import wait_for_pools
+from tests.support.cluster import running, until
+
+POOL = "gpu.deckhouse.io/a"
+OFFERS = [Offer("GPU-1", POOL, 2, numa_node=1), Offer("GPU-2", POOL, 2, healthy=False)]
+
+
+@pytest.fixture
+async def folder(node):
+    """Kubelet's, with its registration socket."""
+    path = node.root / "var/lib/kubelet/device-plugins"
+    path.mkdir(parents=True)
+
+    async def register(request, context):
+        (path / "registered").write_text(" ".join(text(request, n) for n in (1, 2, 3)))
+        return b""
+
+    handler = {"Register": grpc.unary_unary_rpc_method_handler(register)}
+    server = grpc.aio.server(
+        handlers=[grpc.method_handlers_generic_handler("v1beta1.Registration", handler)]
+    )
+    server.add_insecure_port(f"unix:{path}/kubelet.sock")
+    await server.start()
+    yield path
+    await server.stop(None)
+
+
+@contextlib.asynccontextmanager
+async def connected(folder, strategy="envvar"):
+    plugin = Plugin(POOL, folder, strategy)
+    plugin.offer(OFFERS)
+    await plugin.keep_registered()
+    version, socket, resource = (folder / "registered").read_text().split()
+    assert (version, resource) == ("v1beta1", POOL)
+    async with grpc.aio.insecure_channel(f"unix:{folder}/{socket}") as channel:
+        yield plugin, channel
+    await plugin.stop()
+
+
+async def allocate(channel, *device_ids):
+    request = message((1, message(*((1, device_id) for device_id in device_ids))))
+    [answer] = nested(await channel.unary_unary("/v1beta1.DevicePlugin/Allocate")(request), 1)
+    envs = {text(entry, 1): text(entry, 2) for entry in nested(answer, 1)}
+    return envs, [text(device, 1) for device in nested(answer, 5)]
+
+
+async def test_it_lists_health_and_numa_nodes_and_each_change(folder):
+    async with connected(folder) as (plugin, channel):
+        stream = channel.unary_stream("/v1beta1.DevicePlugin/ListAndWatch")(b"")
+        devices = nested(await stream.read(), 1)
+        assert devices[0] == b"\n\x0bGPU-1::1of2\x12\x07Healthy\x1a\x04\n\x02\x08\x01"
+        assert devices[3] == b"\n\x0bGPU-2::2of2\x12\x09Unhealthy"
+        plugin.offer([])
+        assert await stream.read() == b""
+
+
+@pytest.mark.parametrize(
+    ("strategy", "variable", "cdi"),
+    [("envvar", "GPU-1", []), ("cdi", "void", ["nvidia.com/gpu=GPU-1"])],
+)
+async def test_it_hands_a_card_over_as_the_setting_says(folder, strategy, variable, cdi):
+    async with connected(folder, strategy) as (_, channel):
+        answer = await allocate(channel, "GPU-1::1of2", "GPU-1::2of2")
+        assert answer == ({"NVIDIA_VISIBLE_DEVICES": variable}, cdi)
+
+
+@pytest.mark.parametrize("device_id", ["GPU-2::1of2", "GPU-1", "GPU-3"])
+async def test_it_refuses_what_it_no_longer_offers(folder, device_id):
+    async with connected(folder) as (_, channel):
+        with pytest.raises(grpc.aio.AioRpcError, match="withdrawn"):
+            await allocate(channel, device_id)
+
+
+async def test_it_prefers_the_least_used_card(folder):
+    request = message((1, message((1, "a::1of2"), (1, "b::1of2"), (1, "b::2of2"), (3, 1))))
+    async with connected(folder) as (_, channel):
+        answer = await channel.unary_unary("/v1beta1.DevicePlugin/GetPreferredAllocation")(request)
+    assert texts(nested(answer, 1)[0], 1) == ["b::1of2"]
+
+
+async def test_without_kubelet_it_says_so(node):
+    node.root.mkdir()
+    plugin = Plugin(POOL, node.root, "envvar")
+    with pytest.raises(CannotRegister, match=r"kubelet\.sock: UNAVAILABLE"):
+        await plugin.keep_registered()
+    await plugin.stop()
+
+
+async def test_nvidias_plugin_waits_for_the_agent_and_then_for_the_pods(node, folder, capsys):
+    log = []
+
+    def logged(reason):
+        log.append(capsys.readouterr().out)
+        return reason in "".join(log)
+
+    host = Host(node.root)
+    await wait_for_pools(host, "ns", None)  # No pool was ever served, and kubelet is unreadable.
+    OffersFile(node.root / "var/lib/gpu-control-plane").save("boot", tuple(OFFERS))
+    node.allocations = [("train", POOL, "GPU-1::1of2"), ("theirs", "nvidia.com/gpu", "GPU-2")]
+    async with contextlib.AsyncExitStack() as stack:
+        async with connected(folder):
+            waiting = await stack.enter_async_context(running(wait_for_pools(host, "ns", None)))
+            await until(lambda: logged("the agent still serves"))
+        await until(lambda: logged("kubelet does not say"))
+        with node.kubelet():
+            await until(lambda: logged("the pod ml/train holds"))
+            del node.allocations[0]
+            await until(waiting.done)
+
+
+@pytest.mark.parametrize("content", ["", "{", '{"version": 2}', '{"offers": [{"unit": 1}]}'])
+def test_recorded_offers_last_for_one_boot_and_a_bad_record_is_none(tmp_path, content):
+    OffersFile(tmp_path).save("boot", tuple(OFFERS))
+    assert OffersFile(tmp_path).load("boot") == tuple(OFFERS)
+    assert OffersFile(tmp_path).load("next") == ()
+    (tmp_path / "offers.json").write_text(content)
+    assert OffersFile(tmp_path).load("boot") == ()

@@ -1,0 +1,180 @@
+"""The agent as device plugin, on a real kubelet."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from gpu_control_plane.agent.host import Host
+from gpu_control_plane.agent.offers import Offer
+from gpu_control_plane.agent.plugin import Plugin
+from gpu_control_plane.agent.pod_resources import KubeletUnreadable, read_ledger
+from gpu_control_plane.api.names import NAMESPACE
+from gpu_control_plane.api.pool import POOLS, Capacity
+from gpu_control_plane.kube.core import NODES, PODS
+from gpu_control_plane.sandbox.manifests import pool
+from tests.e2e import node
+from tests.e2e.images import BASE
+from tests.e2e.release import install, uninstall, until_running, workload
+from tests.support.cluster import until
+
+NODE, CARDS = node.HOST.name, node.HOST.cards
+SETTINGS = {"deviceApproval": {"mode": "Automatic"}}
+AMPERE, TURING = ({"gpu.deckhouse.io/architecture": name} for name in ("Ampere", "Turing"))
+ALLOCATOR = "gpu.deckhouse.io/allocator"
+
+
+@pytest.fixture
+async def installed(cluster):
+    install(cluster.helm, SETTINGS, "--wait")
+    await cluster.until_condition(NODE, "ReadyForPooling", "Ready")
+    await until(cluster.admits_with_toleration)
+    cluster.kubectl("label", "node", NODE, f"{ALLOCATOR}=pools")
+    yield
+    await uninstall(cluster, cluster.helm)
+    cluster.kubectl("label", "node", NODE, f"{ALLOCATOR}-")
+
+
+pytestmark = pytest.mark.usefixtures("installed")
+
+
+async def until_allocatable(cluster, name, amount):
+    async def allocatable():
+        status = (await cluster.client.get(NODES.untyped(), NODE))["status"]
+        return status["allocatable"].get(f"gpu.deckhouse.io/{name}")
+
+    await until(allocatable, str(amount))
+
+
+async def ask(cluster, name, of):
+    await cluster.run(workload(name, {f"gpu.deckhouse.io/{of}": "1"}))
+
+
+async def card_of(cluster, name):
+    await until_running(cluster, name)
+    return cluster.kubectl("exec", name, "--", "printenv", "NVIDIA_VISIBLE_DEVICES").strip()
+
+
+async def until_waiting(cluster, slot, cause):
+    await cluster.until_device(
+        f"{NODE}-gpu-{slot}", lambda d: d.status.pools and cause in d.status.pools[0].message
+    )
+
+
+async def end(cluster, name):
+    await cluster.client.delete(PODS, name, "default")
+
+
+async def offered_ids():
+    try:
+        ledger = await read_ledger(Host(Path("/")), with_adverts=True)
+    except KubeletUnreadable:
+        return None
+    return {advert.device_id for advert in ledger.adverts}
+
+
+async def kill_the_agent():
+    """Kubelet starts it again. This PID namespace holds only our own processes."""
+    [process] = (p for p in Path("/proc").glob("[0-9]*/cmdline") if b"cli.agent" in read(p))
+    os.kill(int(process.parent.name), signal.SIGKILL)
+    await until(offered_ids, set())
+
+
+def read(path):
+    try:
+        return path.read_bytes()
+    except OSError:
+        return b""
+
+
+async def test_only_well_cards_are_given_out_also_across_restarts(cluster, hardware, work):
+    await cluster.client.create(POOLS, pool("a", AMPERE))
+    await until_allocatable(cluster, "a", 3)
+    await cluster.decide(f"{NODE}-gpu-0", cordoned=True)
+    hardware.driver(CARDS[1].address, xid=79)
+    await until_allocatable(cluster, "a", 1)
+    await ask(cluster, "first", of="a")
+    assert await card_of(cluster, "first") == CARDS[2].uuid
+    await ask(cluster, "second", of="a")
+    assert "Insufficient gpu.deckhouse.io/a" in await cluster.until_unschedulable("second")
+    await cluster.until_pool("a", "Ready", Capacity(1, 1, 0))
+
+    cluster.plane.processes.stop("kubelet")
+    node.start_kubelet(cluster.plane, work)
+    await until(offered_ids, {CARDS[2].uuid})
+
+    # With the API server down, a new agent offers what the old one did.
+    cluster.plane.processes.stop("kube-apiserver")
+    await kill_the_agent()
+    await until(offered_ids, {CARDS[2].uuid})
+    await cluster.plane.start_api_server(*node.API_SERVER_FLAGS)
+
+    await cluster.decide(f"{NODE}-gpu-0", cordoned=False)
+    assert await card_of(cluster, "second") == CARDS[0].uuid
+    assert await card_of(cluster, "first") == CARDS[2].uuid
+    assert (await cluster.pod("first"))["status"]["containerStatuses"][0]["restartCount"] == 0
+
+    fault = (await cluster.until_state(f"{NODE}-gpu-1", "Faulted")).status.fault
+    await cluster.decide(f"{NODE}-gpu-1", acknowledgedFault=fault.id)
+    await until_allocatable(cluster, "a", 3)
+
+
+async def test_promise_7_a_held_card_moves_only_when_its_pod_has_ended(cluster):
+    await cluster.client.create(POOLS, pool("old", TURING))
+    await ask(cluster, "first", of="old")
+    assert await card_of(cluster, "first") == CARDS[3].uuid
+
+    await cluster.client.create(POOLS, pool("new", TURING, priority=1, slicesPerUnit=2))
+    await ask(cluster, "second", of="new")
+    await until_waiting(cluster, 3, "default/first")
+    assert "default/first" in (await cluster.until_pool("new", "Waiting")).conditions[0].message
+    await cluster.client.delete(POOLS, "old")
+
+    # A new agent makes its decisions about other cards, and still holds this one back.
+    await kill_the_agent()
+    await cluster.client.create(POOLS, pool("a", AMPERE))
+    await until(offered_ids, {card.uuid for card in CARDS[:3]})
+    assert "nodeName" not in (await cluster.pod("second"))["spec"]
+    assert await card_of(cluster, "first") == CARDS[3].uuid
+
+    await end(cluster, "first")
+    await ask(cluster, "third", of="new")
+    assert await card_of(cluster, "second") == await card_of(cluster, "third") == CARDS[3].uuid
+
+
+async def test_cards_pass_from_another_plugin_to_a_pool_and_back(cluster):
+    other = Plugin("nvidia.com/gpu", Path("/var/lib/kubelet/device-plugins"), "envvar")
+    other.offer([Offer(CARDS[3].uuid, "nvidia.com/gpu")])
+    await other.keep_registered()
+    await cluster.run(workload("theirs", {"nvidia.com/gpu": "1"}))
+    assert await card_of(cluster, "theirs") == CARDS[3].uuid
+
+    await cluster.client.create(POOLS, pool("t", TURING))
+    await until_waiting(cluster, 3, "nvidia.com/gpu.deploy.device-plugin=false")
+    await other.stop()
+    await until_waiting(cluster, 3, "default/theirs")
+    await end(cluster, "theirs")
+    await ask(cluster, "ours", of="t")
+    assert await card_of(cluster, "ours") == CARDS[3].uuid
+
+    # NVIDIA's image is not here, so its pod gets no further than our init container.
+    install(
+        cluster.helm, SETTINGS | {"bootstrap": {"devicePlugin": {"enabled": True, "image": BASE}}}
+    )
+    cluster.kubectl("label", "--overwrite", "node", NODE, f"{ALLOCATOR}=nvidia")
+    plugin = ("-n", NAMESPACE, "--selector=app.kubernetes.io/component=device-plugin")
+    await until(
+        lambda: (
+            "running"
+            in cluster.kubectl("get", "pods", *plugin, "-o=jsonpath={..initContainerStatuses}")
+        )
+    )
+    await until(lambda: "default/ours" in cluster.kubectl("logs", *plugin, "-c=wait-for-pools"))
+    await end(cluster, "ours")
+    await until(
+        lambda: (
+            "Completed"
+            in cluster.kubectl("get", "pods", *plugin, "-o=jsonpath={..initContainerStatuses}")
+        )
+    )

@@ -1,0 +1,37 @@
+"""A World whose node serves pools, and whose cards are approved."""
+
+from dataclasses import replace
+
+from gpu_control_plane.api.pool import POOLS, ranked
+from gpu_control_plane.api.settings import DeviceApproval, Settings
+from gpu_control_plane.inventory.dry_run import foretell_pools
+from gpu_control_plane.sandbox import manifests
+from tests.support.world import ALL_SOURCES, World, decoded
+
+
+class PoolWorld(World):
+    def __init__(self, host):
+        self.pools = {}
+        settings = Settings(device_approval=DeviceApproval("Automatic"))
+        super().__init__(replace(host, serves_pools=True), settings=settings)
+
+    def show(self, host, sources=ALL_SOURCES):
+        super().show(host, sources)
+        self.labels |= {"gpu.deckhouse.io/allocator": "pools"} if host.serves_pools else {}
+        return self
+
+    def pool(self, name, labels=None, **spec):
+        manifest = manifests.pool(name, labels, **spec)
+        manifest["metadata"]["creationTimestamp"] = self.now
+        self.pools[name] = decoded(POOLS, manifest)
+        return self
+
+    def ranked_pools(self):
+        return ranked(self.pools.values())
+
+    def status(self, name):
+        pools = foretell_pools(self.pools.values(), [self.view()], self.now)
+        return next(pool.status for pool in pools if pool.metadata.name == name)
+
+    def ready(self, name):
+        return self.status(name).conditions[0]
