@@ -100,15 +100,17 @@ async def test_only_well_cards_are_given_out_also_across_restarts(cluster, hardw
     assert "Insufficient gpu.deckhouse.io/a" in await cluster.until_unschedulable("second")
     await cluster.until_pool("a", "Ready", Capacity(1, 1, 0))
 
+    # With the API server down, a new agent offers what the old one did.
+    cluster.plane.processes.stop("kube-apiserver")
+    try:
+        await kill_the_agent()
+        await until(offered_ids, {CARDS[2].uuid})
+    finally:
+        await cluster.plane.start_api_server(*node.API_SERVER_FLAGS)
+
     cluster.plane.processes.stop("kubelet")
     node.start_kubelet(cluster.plane, work)
     await until(offered_ids, {CARDS[2].uuid})
-
-    # With the API server down, a new agent offers what the old one did.
-    cluster.plane.processes.stop("kube-apiserver")
-    await kill_the_agent()
-    await until(offered_ids, {CARDS[2].uuid})
-    await cluster.plane.start_api_server(*node.API_SERVER_FLAGS)
 
     await cluster.decide(f"{NODE}-gpu-0", cordoned=False)
     assert await card_of(cluster, "second") == CARDS[0].uuid

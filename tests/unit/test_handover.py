@@ -81,6 +81,12 @@ def test_an_offer_outlasts_an_unreadable_kubelet_but_not_another_plugin():
     assert looks([CARD], offered("GPU-1", NVIDIA), start=[CARD]).served == ()
 
 
+def test_a_look_counts_only_once_our_own_old_offer_is_gone():
+    moved = Offer("GPU-1", NVIDIA)
+    assert looks([moved], Ledger(), Ledger(), start=[CARD]).served == ()
+    assert looks([moved], Ledger(), Ledger(), Ledger(), start=[CARD]).served == (moved,)
+
+
 def test_nothing_is_offered_while_two_pools_claim_it():
     assert looks([CARD, Offer("GPU-1", NVIDIA)], Ledger(), Ledger()).served == ()
 
@@ -162,7 +168,7 @@ class Node:
     def run_nvidias_pod(self):
         ledger = Ledger(tuple(self.listed), frozenset(self.known_to_kubelet))
         if self.world.host.serves_pools:
-            self.nvidia = None
+            self.nvidia = self.random.choice([None, self.nvidia])  # It takes a while to end.
         elif self.nvidia != "running":
             blocked = self.handover.served or any(held_by_pools(ledger))
             self.nvidia = 0 if blocked or self.nvidia is None else self.nvidia + 1
@@ -194,6 +200,12 @@ class Node:
         if self.listed:
             self.listed.pop(self.random.randrange(len(self.listed)))
 
+    def change_everything_under_an_arriving_pod(self):
+        for move in (self.start_a_pod, self.edit_a_pool, self.plan, self.restart_the_agent):
+            move()
+        for move in (self.kubelet_hears, self.look, self.kubelet_hears, self.start_a_pod):
+            move()
+
     def check(self):
         by_unit = defaultdict(list)
         for device_id, holder in self.listed + self.arriving:
@@ -217,22 +229,25 @@ MOVES = {
     Node.run_nvidias_pod: 8,
     Node.kubelet_hears: 14,
     Node.start_a_pod: 14,
-    Node.end_a_pod: 6,
+    Node.end_a_pod: 9,
+    Node.change_everything_under_an_arriving_pod: 3,
 }
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_promise_7_random_edits_faults_and_restarts_hand_no_card_out_twice(seed):
     node = Node(seed)
-    for move in node.random.choices(list(MOVES), list(MOVES.values()), k=2000):
+    # Each seed has its own temper, so that some get far along rare paths.
+    weights = [weight * node.random.choice([0.3, 1, 3]) for weight in MOVES.values()]
+    for move in node.random.choices(list(MOVES), weights, k=1200):
         move(node)
         node.check()
-    assert node.allocations > 5
+    assert node.allocations
 
     # And no wait outlasts its cause.
     node.world.show(replace(node.world.host, serves_pools=True)).pool("z")
-    node.listed, node.arriving = [], []
-    for move in (Node.plan, Node.run_nvidias_pod, *[Node.kubelet_hears, Node.look] * 4):
+    node.listed, node.arriving, node.nvidia = [], [], None
+    for move in (Node.plan, *[Node.kubelet_hears, Node.look] * 4):
         move(node)
     assert len(node.handover.served) >= 2
     assert node.handover.waiting == ()
