@@ -11,7 +11,7 @@ MODULES_MODULE_TAG ?= v$(VERSION)
 MODULE_REPO = $(MODULES_MODULE_SOURCE)/gpu-control-plane
 export MODULES_MODULE_TAG
 
-.PHONY: help demo sandbox test test-gpu e2e lint format generate image hooks bundle werf-build constraints clean
+.PHONY: help demo sandbox test test-gpu e2e lint format generate picture image hooks bundle werf-build constraints clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-12s %s\n", $$1, $$2}' Makefile
@@ -46,8 +46,11 @@ format: $(READY) ## Format the code and fix what ruff can
 	$(BIN)/ruff check --fix-only --quiet
 	$(BIN)/ruff format
 
-generate: $(READY) ## Write the CRDs, schemas and default values of module/ from the types in api/
+generate: $(READY) ## Write the CRDs, schemas, default values and dashboards of module/
 	$(PACKAGING) generate module
+
+picture: $(READY) ## Draw the README's picture of gpuctl status, from a sandbox
+	$(BIN)/python scripts/status_picture.py docs/status.svg
 
 image: ## Build IMAGE and push it; BASE, BUILDER and PUSH=no are optional
 	$(if $(IMAGE),,$(error name the image: make image IMAGE=registry.example.com/gpu-control-plane))

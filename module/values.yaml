@@ -49,6 +49,8 @@ gpuControlPlane:
   monitoring:
     # Whether to install Prometheus and Grafana objects.
     serviceMonitor: true
+    # Labels by which your Prometheus selects those objects.
+    labels: {}
   # Taints and tolerations.
   isolation:
     # Whether to keep ordinary pods off GPU nodes.

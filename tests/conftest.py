@@ -1,6 +1,7 @@
 """The real programs, and a node's files with the stub driver."""
 
 import asyncio
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -25,6 +26,14 @@ def helm(binaries, tmp_path_factory):
 def helm3(tmp_path_factory):
     folder = asyncio.run(fetch_once(*HELM_3))
     return Helm(folder, tmp_path_factory.mktemp("helm"))
+
+
+@pytest.fixture(scope="session")
+def prometheus():
+    """The folder of the system's Prometheus and promtool, or else of conda-forge's."""
+    if shutil.which("prometheus") and (promtool := shutil.which("promtool")):
+        return Path(promtool).parent
+    return asyncio.run(fetch_once("prometheus", ["prometheus"], ["prometheus", "promtool"]))
 
 
 @pytest.fixture(scope="session")

@@ -135,6 +135,18 @@ properties:
         type: boolean
         description: Whether to install Prometheus and Grafana objects.
         default: true
+      labels:
+        type: object
+        additionalProperties:
+          type: string
+          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+          title: 'a label value: up to 63 letters, digits, -, _ or .'
+        x-keys:
+          type: string
+          pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+          title: a label key, such as example.com/team
+        description: Labels by which your Prometheus selects those objects.
+        default: {}
     description: Prometheus and Grafana.
     default: {}
   isolation:

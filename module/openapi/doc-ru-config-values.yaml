@@ -44,6 +44,8 @@ properties:
     properties:
       serviceMonitor:
         description: Устанавливать ли объекты Prometheus и Grafana.
+      labels:
+        description: Лейблы, по которым Prometheus выбирает эти объекты.
   isolation:
     description: Taints и tolerations.
     properties:

@@ -105,6 +105,19 @@ spec:
       volumes:
         - {name: settings, configMap: {name: gpu-control-plane-settings}}
         - {name: tmp, emptyDir: {medium: Memory, sizeLimit: 8Mi}}
+---
+# Headless, so that a scraper finds every replica, and an unready one too.
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "gpu.metadata" (list $root $component "metrics") | nindent 2 }}
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector:
+    {{- include "gpu.selector" $this | nindent 4 }}
+  ports:
+    - {name: https, port: 8443, targetPort: https}
 {{- if $ha }}
 ---
 apiVersion: policy/v1

@@ -9,6 +9,8 @@ metadata:
     pod-security.kubernetes.io/enforce: privileged
     {{- if include "gpu.onDeckhouse" . }}
     security.deckhouse.io/pod-policy: privileged
+    prometheus.deckhouse.io/monitor-watcher-enabled: "true"
+    prometheus.deckhouse.io/rules-watcher-enabled: "true"
     {{- end }}
 {{- end }}
 {{- with dig "registry" "dockercfg" "" (.Values.gpuControlPlane | default dict) }}

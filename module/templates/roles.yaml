@@ -1,3 +1,8 @@
+{{- define "gpu.whatExplainReads" -}}
+- {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [gpu-control-plane-settings], verbs: [get]}
+- {apiGroups: [nfd.k8s-sigs.io], resources: [nodefeatures], verbs: [list]}
+{{- end }}
 # Roles for people and scrapers. Deckhouse adds the annotated ones to its own access levels.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -7,6 +12,7 @@ metadata:
     user-authz.deckhouse.io/access-level: User
 rules:
   - {apiGroups: [gpu.deckhouse.io], resources: [gpudevices, gpunodestates, gpupools], verbs: [get, list, watch]}
+  {{- include "gpu.whatExplainReads" . | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -18,7 +24,7 @@ rules:
   - apiGroups: [gpu.deckhouse.io]
     resources: [gpudevices, gpunodestates, gpupools]
     verbs: [get, list, watch, create, update, patch, delete]
-  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+  {{- include "gpu.whatExplainReads" . | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

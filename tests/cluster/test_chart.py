@@ -12,15 +12,27 @@ from gpu_control_plane.api.nfd import NODE_FEATURE_RULES, NODE_FEATURES
 from gpu_control_plane.kube.client import Query
 from gpu_control_plane.kube.core import NODES, PODS
 from gpu_control_plane.kube.errors import Refused
+from gpu_control_plane.kube.objects import Resource
 from gpu_control_plane.sandbox import manifests
 from gpu_control_plane.sandbox.cluster import stand_in_for_nfd
+from gpu_control_plane.sandbox.crds import install_crds, open_crd
 from gpu_control_plane.sandbox.machines import T4, machine
 from tests.support.admission import pod_with
-from tests.support.chart import PLAIN, Refusal, deckhouse
+from tests.support.chart import OPERATOR, PLAIN, Refusal, deckhouse
 from tests.support.cluster import CONFIG_MAPS, until
 from tests.support.commands import error_of, gpuctl
 
 HOST = machine("n", T4)
+# Stand-ins, which accept any spec.
+MONITORING_CRDS = [
+    open_crd(Resource(version, kind, f"{kind.lower()}s"), scope)
+    for version, kind, scope in (
+        ("monitoring.coreos.com/v1", "PodMonitor", "Namespaced"),
+        ("monitoring.coreos.com/v1", "PrometheusRule", "Namespaced"),
+        ("monitoring.coreos.com/v1alpha1", "ScrapeConfig", "Namespaced"),
+        ("deckhouse.io/v1", "GrafanaDashboardDefinition", "Cluster"),
+    )
+]
 VARIANTS = [
     {},
     {"highAvailability": True, "monitoring": {"serviceMonitor": False}, "runtimeClassName": "nv"},
@@ -38,10 +50,12 @@ async def test_every_render_passes_a_strict_dry_run(bare_cluster, helm):
     with pytest.raises(Refusal, match="helm install nfd"):
         cluster.helm.install()
     await stand_in_for_nfd(cluster.plane, cluster.client)
-    cluster.kubectl("create", "namespace", NAMESPACE)
+    await install_crds(cluster.client, MONITORING_CRDS, cluster.plane.processes)
+    for namespace in (NAMESPACE, "d8-monitoring"):
+        cluster.kubectl("create", "namespace", namespace)
     for settings in VARIANTS:
         for values in (PLAIN | {"gpuControlPlane": settings}, deckhouse(settings)):
-            objects = helm.objects(values, "--kube-version=1.34.0-gke.1")
+            objects = helm.objects(values, "--kube-version=1.34.0-gke.1", *OPERATOR)
             file = cluster.file({"apiVersion": "v1", "kind": "List", "items": objects})
             flags = ("--server-side", "--dry-run=server", "--validate=strict")
             output = cluster.kubectl("apply", *flags, "-f", file)

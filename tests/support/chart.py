@@ -11,6 +11,10 @@ from gpu_control_plane.sandbox.chart import module_folder
 MODULE = module_folder()
 HELM_3 = ("helm-3", ["kubernetes-helm 3.*"], ["helm"])
 DIGEST = "sha256:" + "ab" * 32
+OPERATOR = tuple(
+    f"--api-versions=monitoring.coreos.com/{kind}"
+    for kind in ("v1/PodMonitor", "v1/PrometheusRule", "v1alpha1/ScrapeConfig")
+)
 PLAIN = {"image": {"repository": "example.com/gpu-control-plane"}}
 
 
@@ -69,7 +73,8 @@ class Helm:
 
     def objects(self, values, *flags, **options):
         text = self.template(values, *flags, **options)
-        return list(filter(None, yaml.load_all(text, yaml.CSafeLoader)))
+        objects = filter(None, yaml.load_all(text, yaml.CSafeLoader))
+        return sorted(objects, key=lambda obj: (obj["kind"], obj["metadata"]["name"]))
 
     def render(self, settings=None, **values):
         return self.objects(PLAIN | {"gpuControlPlane": settings or {}} | values)

@@ -6,6 +6,7 @@ from gpu_control_plane.api.pool import POOLS, ranked
 from gpu_control_plane.api.settings import DeviceApproval, Settings
 from gpu_control_plane.inventory.dry_run import foretell_pools
 from gpu_control_plane.sandbox import manifests
+from gpu_control_plane.sandbox.allocation import settle
 from tests.support.world import ALL_SOURCES, World, decoded
 
 
@@ -25,6 +26,11 @@ class PoolWorld(World):
         manifest["metadata"]["creationTimestamp"] = self.now
         self.pools[name] = decoded(POOLS, manifest)
         return self
+
+    def serve(self, requests=None):
+        """Let the agent hear the plan, and the controller the agent."""
+        devices = list(self.settle().devices.values())
+        return self.show(settle(self.host, devices, requests or {})).settle()
 
     def ranked_pools(self):
         return ranked(self.pools.values())

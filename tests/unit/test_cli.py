@@ -148,12 +148,12 @@ def test_help_imports_nothing_heavy():
     assert not {"aiohttp", "cryptography", "rattler", "yaml"} & set(loaded)
 
 
-@pytest.mark.parametrize("command", [main.demo, main.sandbox])
+@pytest.mark.parametrize("command", ["demo", "sandbox"])
 def test_off_linux_the_sandbox_says_so_before_any_download(monkeypatch, tmp_path, command):
     monkeypatch.setattr(sys, "platform", "darwin")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     with pytest.raises(Error, match="needs Linux"):
-        command()
+        main.app([command], standalone_mode=False)
     assert list(tmp_path.iterdir()) == []
 
 

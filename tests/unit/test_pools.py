@@ -6,11 +6,12 @@ import pytest
 
 from gpu_control_plane.api.device import Holder
 from gpu_control_plane.api.pool import Capacity
-from gpu_control_plane.controller.metrics import render_holders
-from gpu_control_plane.sandbox.allocation import settle
+from gpu_control_plane.controller.metrics import render_devices
 from gpu_control_plane.sandbox.machines import A100, H100, T4, machine
 from tests.support.pools import PoolWorld
 from tests.support.world import rows, with_card
+
+serve = PoolWorld.serve
 
 HOST = machine("n", H100, H100, T4)
 PARTITIONED = machine("n", A100, mig=("1g.10gb", "1g.10gb", "3g.40gb"))
@@ -20,12 +21,6 @@ TRAIN = Holder("ml", "train", "main", "gpu.deckhouse.io/a")
 
 def members(world):
     return [",".join(pool.name for pool in world.device(s).status.pools) for s in world.slots]
-
-
-def served(world, requests=None):
-    """Let the agent hear the plan, and the controller the agent."""
-    devices = list(world.settle().devices.values())
-    return world.show(settle(world.host, devices, requests or {})).settle()
 
 
 def test_priority_wins_then_age_then_the_name():
@@ -40,7 +35,7 @@ def test_priority_wins_then_age_then_the_name():
 def test_a_partitioned_card_is_offered_only_as_instances_one_pool_for_each_profile():
     world = PoolWorld(PARTITIONED).pool("whole", priority=9)
     world.pool("a", migProfile="1g.10gb", slicesPerUnit=2).pool("b", migProfile="1g.10gb")
-    served(world.pool("c", migProfile="3g.40gb").pool("d", migProfile="7g.80gb"))
+    serve(world.pool("c", migProfile="3g.40gb").pool("d", migProfile="7g.80gb"))
     assert members(world) == ["a,c"]
     assert [world.status(name).capacity.total for name in ("whole", "a", "b", "c")] == [0, 4, 0, 1]
     reasons = [world.ready(name).reason for name in ("whole", "b", "d")]
@@ -49,7 +44,7 @@ def test_a_partitioned_card_is_offered_only_as_instances_one_pool_for_each_profi
 
 def test_a_second_pool_of_a_resource_name_takes_no_card_whatever_its_priority():
     world = PoolWorld(HOST).pool("z", HOPPER, resourceName="nvidia.com/gpu").later(seconds=1)
-    served(world.pool("a", resourceName="nvidia.com/gpu", priority=9))
+    serve(world.pool("a", resourceName="nvidia.com/gpu", priority=9))
     assert members(world) == ["z", "z", ""]
     assert (world.ready("a").status, world.ready("a").reason) == ("False", "ResourceNameInUse")
     del world.pools["z"]
@@ -109,20 +104,20 @@ def test_a_card_without_a_uuid_is_in_no_pool():
 
 
 def test_capacity_counts_slices_and_leaves_out_faulted_and_cordoned_members():
-    world = served(PoolWorld(HOST).pool("a", slicesPerUnit=4), {TRAIN: 5})
+    world = serve(PoolWorld(HOST).pool("a", slicesPerUnit=4), {TRAIN: 5})
     assert world.status("a").capacity == Capacity(total=12, used=5, available=7)
     assert world.ready("a").message == "3 cards are on offer."
 
-    served(world, {})
+    serve(world, {})
     world.show(with_card(world.host, 0, fault="Xid79")).decide(1, cordoned=True)
-    assert members(served(world)) == ["a", "a", "a"]
+    assert members(serve(world)) == ["a", "a", "a"]
     assert world.status("a").capacity == Capacity(total=4, used=0, available=4)
     assert [offer.healthy for offer in world.host.handover.served].count(False) == 2
 
 
 def test_a_wait_shows_on_the_device_and_on_the_pool():
-    world = served(PoolWorld(HOST).pool("a", HOPPER), {TRAIN: 1})
-    served(world.pool("b", priority=1), {TRAIN: 1})
+    world = serve(PoolWorld(HOST).pool("a", HOPPER), {TRAIN: 1})
+    serve(world.pool("b", priority=1), {TRAIN: 1})
     [held] = (device for device in world.devices.values() if device.status.holders)
     [membership] = held.status.pools
     assert (membership.name, membership.phase) == ("b", "Waiting")
@@ -133,22 +128,24 @@ def test_a_wait_shows_on_the_device_and_on_the_pool():
 
 
 def test_an_offer_of_the_old_slices_is_no_offer_of_the_new():
-    world = served(PoolWorld(HOST).pool("a", slicesPerUnit=4))
+    world = serve(PoolWorld(HOST).pool("a", slicesPerUnit=4))
     world.pool("a", slicesPerUnit=2).settle()
     assert {device.status.pools[0].phase for device in world.devices.values()} == {"Waiting"}
 
 
 def test_promise_1_missing_data_changes_no_pool():
-    world = served(PoolWorld(HOST).pool("a"), {TRAIN: 1})
+    world = serve(PoolWorld(HOST).pool("a"), {TRAIN: 1})
     before = world.status("a"), [device.status.pools for device in world.devices.values()]
     world.show(world.host, sources=()).settle()
     assert (world.status("a"), [d.status.pools for d in world.devices.values()]) == before
 
 
 def test_a_holders_series_names_its_card_and_pool_and_escapes_the_rest():
-    world = served(PoolWorld(machine("n", T4)).pool("a"), {TRAIN: 1})
+    world = serve(PoolWorld(machine("n", T4)).pool("a"), {TRAIN: 1})
     rows(world.report, "gpu.holder")[0]["container"] = 'a"\\\nb'
-    [line] = re.findall("^gpu_.*", render_holders(world.settle().devices.values()), re.MULTILINE)
+    [line] = re.findall(
+        "^gpu_device_holder.*", render_devices(world.settle().devices.values()), re.MULTILINE
+    )
     assert line == (
         f'gpu_device_holder{{node="n",device="n-gpu-0",uuid="{world.host.cards[0].uuid}",pool="a",'
         r'namespace="ml",pod="train",container="a\"\\\nb",resource="gpu.deckhouse.io/a"} 1'

@@ -6,13 +6,11 @@ The chart's webhook-configuration.yaml says the same in CEL, to spare other pods
 import re
 from typing import NamedTuple
 
-from gpu_control_plane.api.names import NVIDIA_RESOURCE, POOL_RESOURCE_PREFIX
+from gpu_control_plane.api.names import GPU_RESOURCE_PREFIXES, NVIDIA_RESOURCES
 from gpu_control_plane.api.settings import Isolation
 from gpu_control_plane.kube.objects import Object, Resource, Value, decoder, with_metadata
 from gpu_control_plane.kube.scheduling import Toleration
 
-_NVIDIA_RESOURCES = (NVIDIA_RESOURCE, f"{NVIDIA_RESOURCE}.shared")
-GPU_RESOURCE_PREFIXES = ("nvidia.com/mig-", POOL_RESOURCE_PREFIX)
 # How a container asks for a DRA device class without a claim.
 _DEVICE_CLASS_PREFIX = "deviceclass.resource.kubernetes.io/"
 
@@ -93,7 +91,7 @@ STORED_PODS = Resource(
 def gpu_resources(isolation: Isolation) -> tuple[str, ...]:
     """The exact names; `GPU_RESOURCE_PREFIXES` has the rest."""
     classes = (_DEVICE_CLASS_PREFIX + name for name in isolation.device_classes)
-    return (*_NVIDIA_RESOURCES, *isolation.extra_resources, *classes)
+    return (*NVIDIA_RESOURCES, *isolation.extra_resources, *classes)
 
 
 def asks_for_gpu(spec: Demands, isolation: Isolation) -> bool:

@@ -14,6 +14,7 @@ NAMESPACE = "d8-gpu-control-plane"
 CONTROLLER = "gpu-control-plane-controller"
 WEBHOOK = "gpu-control-plane-webhook"
 WEBHOOK_SECRET = f"{WEBHOOK}-tls"
+SETTINGS_MAP = f"{MODULE}-settings"
 GROUP = "gpu.deckhouse.io"
 API_VERSION = f"{GROUP}/v1alpha1"
 
@@ -37,8 +38,11 @@ POOL_LABEL = f"{GROUP}/pool"
 POOL_RESOURCE_PREFIX = f"{GROUP}/"
 POOL_READY = "Ready"
 NVIDIA_RESOURCE = "nvidia.com/gpu"
+NVIDIA_RESOURCES = (NVIDIA_RESOURCE, f"{NVIDIA_RESOURCE}.shared")
+GPU_RESOURCE_PREFIXES = ("nvidia.com/mig-", POOL_RESOURCE_PREFIX)
 
 NAME_LABEL = "app.kubernetes.io/name"
+VERSION_LABEL = "app.kubernetes.io/version"
 AGENT_COMPONENT = "agent"
 BOOTSTRAP = (AGENT_COMPONENT, "gfd", "dcgm", "dcgm-exporter", "device-plugin", "mig-manager")
 
@@ -86,7 +90,7 @@ HOLDS = frozenset(Hold)
 
 
 # The status of each condition that tells an administrator to act.
-TROUBLE = {
+TROUBLE: dict[str, str] = {
     NodeCondition.INVENTORY_COMPLETE: "False",
     NodeCondition.DRIVER_MISSING: "True",
     NodeCondition.TOOLKIT_MISSING: "True",
@@ -104,6 +108,17 @@ class EventReason(StrEnum):
     DECISIONS_DROPPED = "GPUDecisionsDropped"
     TOLERATION_ADDED = "GPUTolerationAdded"
     RUNTIME_CLASS_MISSING = "GPURuntimeClassMissing"
+
+
+class SimulatedFault(StrEnum):
+    LOST_CARD = "lost-card"
+    XID = "xid"
+    NO_DRIVER = "no-driver"
+    NO_TOOLKIT = "no-toolkit"
+    NFD_GONE = "nfd-gone"
+    LABEL_DRIFT = "label-drift"
+    UNAPPROVED_CARD = "unapproved-card"
+    FULL_POOL = "full-pool"
 
 
 DEVICE_NAME = r"^(.+)-gpu-(0|[1-9][0-9]{0,4})$"

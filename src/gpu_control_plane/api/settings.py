@@ -94,6 +94,9 @@ class Monitoring(Section, frozen=True):
     service_monitor: Annotated[bool, doc("Whether to install Prometheus and Grafana objects.")] = (
         True
     )
+    labels: Annotated[
+        dict[LabelKey, LabelValue], doc("Labels by which your Prometheus selects those objects.")
+    ] = msgspec.field(default_factory=dict)
 
 
 class TaintSettings(Section, frozen=True):
@@ -206,7 +209,9 @@ class Settings(Section, frozen=True):
     scheduling: Annotated[Scheduling, doc("Placement hints for pool pods.")] = Scheduling()
     pools: Annotated[Pools, doc("The agent as device plugin.")] = Pools()
     inventory: Annotated[Inventory, doc("The timing of the inventory.")] = Inventory()
-    monitoring: Annotated[Monitoring, doc("Prometheus and Grafana.")] = Monitoring()
+    monitoring: Annotated[Monitoring, doc("Prometheus and Grafana.")] = msgspec.field(
+        default_factory=Monitoring
+    )
     isolation: Annotated[Isolation, doc("Taints and tolerations.")] = Isolation()
     runtime_class_name: Annotated[
         ObjectName | None, doc("NVIDIA's RuntimeClass, if that runtime is not the default.")

@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpu_control_plane.api.names import NAMESPACE
-from gpu_control_plane.cli.options import Context, Kubeconfig, Namespace, duration, object_name
+from gpu_control_plane.cli.completion import device_names
+from gpu_control_plane.cli.options import (
+    Context,
+    Kubeconfig,
+    Namespace,
+    NodeName,
+    duration,
+    example,
+    object_name,
+)
 
 if TYPE_CHECKING:
     from gpu_control_plane.api.device import GPUDevice
@@ -16,12 +25,14 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-Names = Annotated[list[str] | None, typer.Argument(metavar="[DEVICE]...", show_default=False)]
+Names = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[DEVICE]...", show_default=False, autocompletion=device_names),
+]
 Selector = Annotated[
     str | None,
     typer.Option("--selector", "-l", metavar="LABELS", help="Choose the devices by their labels."),
 ]
-NodeName = Annotated[str, typer.Argument(metavar="NODE", callback=object_name)]
 
 
 def _one_way(names: list[str] | None, selector: str | None) -> None:
@@ -48,7 +59,7 @@ def _on_devices(
     with_client(kubeconfig, context, work)
 
 
-@app.command()
+@app.command(epilog=example("approve -l gpu.deckhouse.io/architecture=Hopper"))
 def approve(
     names: Names = None,
     selector: Selector = None,
@@ -66,7 +77,7 @@ def approve(
     _on_devices(names, selector, kubeconfig, context, action)
 
 
-@app.command()
+@app.command(epilog=example("cordon worker-1-gpu-3"))
 def cordon(
     names: Names = None,
     selector: Selector = None,
@@ -79,7 +90,7 @@ def cordon(
     _on_devices(names, selector, kubeconfig, context, decide.cordon)
 
 
-@app.command()
+@app.command(epilog=example("uncordon worker-1-gpu-3"))
 def uncordon(
     names: Names = None,
     selector: Selector = None,
@@ -92,7 +103,7 @@ def uncordon(
     _on_devices(names, selector, kubeconfig, context, decide.uncordon)
 
 
-@app.command()
+@app.command(epilog=example("acknowledge worker-1-gpu-3"))
 def acknowledge(
     names: Names = None,
     selector: Selector = None,
@@ -105,7 +116,7 @@ def acknowledge(
     _on_devices(names, selector, kubeconfig, context, decide.acknowledge)
 
 
-@app.command()
+@app.command(epilog=example("forget worker-1-gpu-3"))
 def forget(
     names: Names = None,
     selector: Selector = None,
@@ -125,7 +136,7 @@ def forget(
     with_client(kubeconfig, context, lambda client: command.forget(client, names or (), parsed))
 
 
-@app.command()
+@app.command(epilog=example("pause worker-1"))
 def pause(
     node: NodeName,
     wait: Annotated[
@@ -144,7 +155,7 @@ def pause(
     with_client(kubeconfig, context, lambda client: command.pause(client, node, namespace, seconds))
 
 
-@app.command()
+@app.command(epilog=example("resume worker-1"))
 def resume(node: NodeName, kubeconfig: Kubeconfig = None, context: Context = None) -> None:
     """End a pause."""
     from gpu_control_plane.cli import pause as command

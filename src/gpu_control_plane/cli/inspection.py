@@ -10,10 +10,11 @@ from gpu_control_plane.api.device import DEVICES
 from gpu_control_plane.api.node_state import NODE_STATES
 from gpu_control_plane.api.pool import POOLS
 from gpu_control_plane.api.settings import Settings
+from gpu_control_plane.cli.documents import print_list
 from gpu_control_plane.cli.dumps import Gathered
-from gpu_control_plane.cli.listings import print_list
 from gpu_control_plane.cli.options import Format
 from gpu_control_plane.cli.runtime import with_client
+from gpu_control_plane.cli.survey import Survey
 from gpu_control_plane.cli.tables import (
     device_table,
     in_natural_order,
@@ -22,26 +23,20 @@ from gpu_control_plane.cli.tables import (
     problem_list,
 )
 from gpu_control_plane.cli.terminal import complain, say
-from gpu_control_plane.controller.cache import query_for
+from gpu_control_plane.errors import Error
 from gpu_control_plane.inventory.dry_run import foretell, foretell_pools
 from gpu_control_plane.inventory.sources.features import FEATURES
-from gpu_control_plane.inventory.view import INPUTS
 from gpu_control_plane.kube.client import Client
-from gpu_control_plane.kube.errors import NotFound
-from gpu_control_plane.kube.objects import Object
 
 
 def from_cluster(kubeconfig: Path | None, context: str | None, namespace: str) -> Gathered:
     async def gather(client: Client) -> Gathered:
-        objects: list[Object] = []
-        for wanted in INPUTS:
-            try:
-                objects += await client.list(wanted.resource, query_for(wanted, namespace))
-            except NotFound:
-                if not wanted.resource.group:
-                    raise  # Every API server has these.
-                if wanted.resource is FEATURES:
-                    complain("note", "NFD is not installed, so only Node labels are read")
+        survey = Survey(client, namespace, None)
+        objects = await survey.inputs()
+        if survey.denials:
+            raise Error(survey.denials[0].message)
+        if FEATURES.kind in survey.unserved:
+            complain("note", "NFD is not installed, so only Node labels are read")
         return Gathered(objects)
 
     return with_client(kubeconfig, context, gather)
@@ -65,7 +60,7 @@ def show(gathered: Gathered, namespace: str, settings: Settings, output: Format)
         wide = output is Format.WIDE
         cards = device_table(devices, wide=wide) if devices else ""
         parts = (
-            node_table(states, wide=wide),
+            node_table(states, devices, wide=wide),
             cards,
             pool_table(pools, wide=wide) if pools else "",
             problem_list(states),

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from gpu_control_plane.api.durations import parse_duration
+from gpu_control_plane.cli.completion import node_names
 from gpu_control_plane.errors import Error
 from gpu_control_plane.kube.names import DNS_LABEL, DNS_SUBDOMAIN, MAX_LABEL, MAX_NAME
 
@@ -59,6 +60,13 @@ def require_extra(extra: str, *modules: str) -> None:
         raise Error(f"the {extra} needs its extra; in a checkout: pip install '.[{extra}]'")
 
 
+def example(arguments: str) -> str:
+    return f"\b\nExample:\n  gpuctl {arguments}"  # \b keeps the lines from being wrapped
+
+
+NodeName = Annotated[
+    str, typer.Argument(metavar="NODE", callback=object_name, autocompletion=node_names)
+]
 Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]
 Kubeconfig = Annotated[
     Path | None,

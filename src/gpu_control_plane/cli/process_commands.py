@@ -16,6 +16,7 @@ from gpu_control_plane.cli.options import (
     Kubeconfig,
     Namespace,
     duration,
+    example,
     host_and_port,
     object_name,
     require_extra,
@@ -40,7 +41,7 @@ class Strategy(StrEnum):
     CDI = "cdi"
 
 
-@app.command()
+@app.command(epilog=example("controller --config settings.yaml --metrics-address :8080"))
 def controller(
     config: Config = None,
     namespace: Namespace = NAMESPACE,
@@ -65,7 +66,7 @@ def controller(
         runtime.with_client(kubeconfig, context, lambda client: run_controller(client, options))
 
 
-@app.command()
+@app.command(epilog=example("webhook --listen :9443"))
 def webhook(
     config: Config = None,
     listen: Annotated[
@@ -105,7 +106,7 @@ def webhook(
             runtime.run(run_webhook(None, options))
 
 
-@app.command()
+@app.command(epilog=example("agent --node worker-1 --once"))
 def agent(
     node: Annotated[str, typer.Option(metavar="NAME", callback=object_name, help="This Node.")],
     host_root: HostRoot = Path("/"),
@@ -163,7 +164,7 @@ def agent(
     )
 
 
-@app.command()
+@app.command(epilog=example("wait-for-pools --host-root /host"))
 def wait_for_pools(
     host_root: HostRoot = Path("/"), pod: OwnPod = None, namespace: Namespace = NAMESPACE
 ) -> None:
@@ -175,3 +176,14 @@ def wait_for_pools(
 
     runtime.start_logging()
     runtime.run(wait_for_pools(Host(host_root), namespace, pod))
+
+
+@app.command(epilog=example("cleanup"))
+def cleanup(
+    namespace: Namespace = NAMESPACE, kubeconfig: Kubeconfig = None, context: Context = None
+) -> None:
+    """Stop our components and remove what they wrote. Decisions about cards stay."""
+    from gpu_control_plane.cli.cleanup import clean_up
+    from gpu_control_plane.cli.runtime import with_client
+
+    with_client(kubeconfig, context, lambda client: clean_up(client, namespace))

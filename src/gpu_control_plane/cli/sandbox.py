@@ -21,7 +21,8 @@ async def stay_up(nodes: int, settings: Settings) -> None:
         programs = f"{Path(sys.executable).parent}:{plane.binaries}"
         typer.echo(f"export KUBECONFIG={shlex.quote(str(plane.kubeconfig))}")
         typer.echo(f'export PATH={shlex.quote(programs)}:"$PATH"')
-        say("\nThen try `gpuctl devices`, or `kubectl get gpu`.")
+        say("\nThen try `gpuctl status`, or `kubectl get gpu`.")
+        say("To break something: `gpuctl sandbox inject xid sim-h100-1`.")
         say(f"Metrics: http://{cluster.metrics_address}/metrics")
         say(f"Logs:    {plane.kubeconfig.parent}")
         say("Ctrl-C stops it and removes everything.")

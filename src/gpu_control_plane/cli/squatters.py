@@ -1,5 +1,6 @@
 """`gpuctl squatters`: ordinary pods on managed GPU nodes. A taint moves none of them."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
@@ -8,9 +9,9 @@ import typer
 from gpu_control_plane.admission.claims import Claims
 from gpu_control_plane.admission.pods import STORED_PODS, StoredPod, asks_for_gpu
 from gpu_control_plane.api.names import NodeCondition
-from gpu_control_plane.api.node_state import NODE_STATES
+from gpu_control_plane.api.node_state import NODE_STATES, GPUNodeState
 from gpu_control_plane.api.settings import Isolation
-from gpu_control_plane.cli.listings import print_list
+from gpu_control_plane.cli.documents import print_list
 from gpu_control_plane.cli.options import Format
 from gpu_control_plane.cli.runtime import with_client
 from gpu_control_plane.cli.terminal import say, table
@@ -24,10 +25,12 @@ _PLACED = Query(fields="spec.nodeName!=,status.phase!=Succeeded,status.phase!=Fa
 _NODE_BOUND_OWNERS = ("DaemonSet", "Node")
 
 
-async def find_squatters(client: Client, isolation: Isolation) -> list[tuple[StoredPod, JSON]]:
+async def find_squatters(
+    client: Client, isolation: Isolation, states: Iterable[GPUNodeState]
+) -> list[tuple[StoredPod, JSON]]:
     nodes = {
         state.metadata.name
-        for state in await client.list(NODE_STATES)
+        for state in states
         if state.status.known_devices
         and not is_true(state.status.conditions, NodeCondition.MANAGED_DISABLED)
     }
@@ -48,7 +51,10 @@ async def find_squatters(client: Client, isolation: Isolation) -> list[tuple[Sto
 def show(
     isolation: Isolation, output: Format, kubeconfig: Path | None, context: str | None
 ) -> None:
-    found = with_client(kubeconfig, context, lambda client: find_squatters(client, isolation))
+    async def find(client: Client) -> list[tuple[StoredPod, JSON]]:
+        return await find_squatters(client, isolation, await client.list(NODE_STATES))
+
+    found = with_client(kubeconfig, context, find)
     if output in (Format.JSON, Format.YAML):
         print_list((manifest for _, manifest in found), output)
     elif found:

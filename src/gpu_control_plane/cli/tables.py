@@ -22,9 +22,9 @@ def in_natural_order(objects: Iterable[ObjectT]) -> list[ObjectT]:
 
 
 def device_table(devices: Iterable[GPUDevice], *, wide: bool = False) -> str:
-    header = ["NAME", "PRODUCT", "MEMORY", "STATE", "POOL", "REASON"]
+    header = ["NAME", "PRODUCT", "MEMORY", "STATE", "POOL", "REASON", "HOLDERS"]
     if wide:
-        header += ["NODE", "ADDRESS", "PCI-ID", "COMPUTE", "MIG", "UUID", "HOLDERS"]
+        header += ["NODE", "ADDRESS", "PCI-ID", "COMPUTE", "MIG", "UUID"]
     rows = []
     for device in in_natural_order(devices):
         status, hardware, pci = device.status, device.status.hardware, device.status.hardware.pci
@@ -35,16 +35,21 @@ def device_table(devices: Iterable[GPUDevice], *, wide: bool = False) -> str:
             status.state,
             ",".join(pool.name for pool in status.pools),
             _obstacle(device),
+            _holders([device], wide=wide),
             status.node_name,
             pci.address,
             pci.device and f"{pci.vendor}:{pci.device}",
             hardware.compute_capability,
             _mig(hardware.mig),
             hardware.uuid,
-            ",".join(sorted({f"{holder.namespace}/{holder.pod}" for holder in status.holders})),
         ]
         rows.append(row[: len(header)])
     return table(header, rows)
+
+
+def _holders(devices: Iterable[GPUDevice], *, wide: bool) -> str:
+    pods = sorted({f"{h.namespace}/{h.pod}" for device in devices for h in device.status.holders})
+    return ",".join(pods if wide or len(pods) <= 2 else [pods[0], f"+{len(pods) - 1}"])
 
 
 def _obstacle(device: GPUDevice) -> str | None:
@@ -64,10 +69,25 @@ def _mig(mig: MIG) -> str | None:
     return None if mig.capable is None else "no"
 
 
-def node_table(states: Iterable[GPUNodeState], *, wide: bool = False) -> str:
-    header = ["NAME", "GPUS", "READY", "FAULTED", "MISSING", "DRIVER", "ISOLATED", "STATUS"]
+def node_table(
+    states: Iterable[GPUNodeState], devices: Iterable[GPUDevice] = (), *, wide: bool = False
+) -> str:
+    header = [
+        "NAME",
+        "GPUS",
+        "READY",
+        "FAULTED",
+        "MISSING",
+        "DRIVER",
+        "ISOLATED",
+        "STATUS",
+        "HOLDERS",
+    ]
     if wide:
         header += ["DISCOVERED", "ASSIGNED", "IN-USE", "CORDONED", "CUDA", "SOURCE"]
+    by_node: dict[str, list[GPUDevice]] = {}
+    for device in devices:
+        by_node.setdefault(device.status.node_name, []).append(device)
     rows = []
     for state in in_natural_order(states):
         status, counts = state.status, state.status.devices or DeviceCounts()
@@ -81,6 +101,7 @@ def node_table(states: Iterable[GPUNodeState], *, wide: bool = False) -> str:
             status.driver.version,
             _isolation(state),
             reasons or ("Ready" if status.conditions else None),
+            _holders(by_node.get(state.metadata.name, ()), wide=wide),
             counts.discovered,
             counts.assigned,
             counts.in_use,

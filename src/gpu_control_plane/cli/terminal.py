@@ -8,8 +8,9 @@ from collections.abc import Sequence
 
 import typer
 
-_COLOURS = {
+COLOURS = {
     "Faulted": "red",
+    "Missing": "magenta",
     "Cordoned": "yellow",
     "InUse": "cyan",
     "Assigned": "blue",
@@ -60,6 +61,6 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
     widths[-1] = 0
     lines = [styled("  ".join(map(str.ljust, header, widths)), bold=True)]
     for row in cells:
-        padded = (styled(c.ljust(w), _COLOURS.get(c)) for c, w in zip(row, widths, strict=True))
+        padded = (styled(c.ljust(w), COLOURS.get(c)) for c, w in zip(row, widths, strict=True))
         lines.append("  ".join(padded))
     return "\n".join(lines)

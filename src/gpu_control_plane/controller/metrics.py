@@ -10,9 +10,12 @@ from msgspec.structs import asdict
 from prometheus_client import Counter
 
 from gpu_control_plane.api.device import GPUDevice
-from gpu_control_plane.api.names import NodeCondition
+from gpu_control_plane.api.names import PAUSED_LABEL, NodeCondition
 from gpu_control_plane.api.node_state import GPUNodeState
 from gpu_control_plane.api.pool import GPUPool
+from gpu_control_plane.api.settings import ManagedNodes
+from gpu_control_plane.inventory.steps.managed import is_managed
+from gpu_control_plane.kube.core import Node
 
 PODS_REPAIRED = Counter("gpu_isolation_pods_repaired", "GPU pods that had missed the webhook.")
 
@@ -54,22 +57,39 @@ def render_pools(pools: Iterable[GPUPool]) -> str:
     return "\n".join((*lines, ""))
 
 
-def render_holders(devices: Iterable[GPUDevice]) -> str:
+def render_devices(devices: Iterable[GPUDevice]) -> str:
+    cards = _header("gpu_device_info", "1 for each card that has a UUID.")
     lines = _header("gpu_device_holder", "1 for each container that holds a card or a part of it.")
     for device in devices:
         status = device.status
+        if not status.hardware.uuid:
+            continue
+        card = _labels(
+            node=status.node_name, device=device.metadata.name, uuid=status.hardware.uuid
+        )
+        cards.append(
+            f"gpu_device_info{{{card},{_labels(product=status.hardware.product or '')}}} 1"
+        )
         for holder in status.holders:
             pools = (pool.name for pool in status.pools if pool.resource_name == holder.resource)
-            labels = {
-                "node": status.node_name,
-                "device": device.metadata.name,
-                "uuid": status.hardware.uuid or "",
-                "pool": next(pools, ""),
-                **asdict(holder),
-            }
-            text = ",".join(f'{key}="{value.translate(_ESCAPES)}"' for key, value in labels.items())
-            lines.append(f"gpu_device_holder{{{text}}} 1")
+            lines.append(
+                f"gpu_device_holder{{{card},{_labels(pool=next(pools, ''), **asdict(holder))}}} 1"
+            )
+    return "\n".join((*cards, *lines, ""))
+
+
+def render_muted(nodes: Iterable[Node], policy: ManagedNodes) -> str:
+    lines = _header("gpu_inventory_node_muted", "1 for each node that is paused or unmanaged.")
+    lines += (
+        f'gpu_inventory_node_muted{{node="{node.metadata.name}"}} 1'
+        for node in nodes
+        if node.metadata.labels.get(PAUSED_LABEL) == "true" or not is_managed(node, policy)
+    )
     return "\n".join((*lines, ""))
+
+
+def _labels(**values: str) -> str:
+    return ",".join(f'{key}="{value.translate(_ESCAPES)}"' for key, value in values.items())
 
 
 def _header(name: str, description: str) -> list[str]:

@@ -11,10 +11,16 @@ from aiohttp import web
 
 from gpu_control_plane.api.device import DEVICES
 from gpu_control_plane.api.names import CONTROLLER
+from gpu_control_plane.api.node_state import NODE_STATES
 from gpu_control_plane.api.pool import POOLS
 from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.controller.cache import Cache
-from gpu_control_plane.controller.metrics import render_holders, render_inventory, render_pools
+from gpu_control_plane.controller.metrics import (
+    render_devices,
+    render_inventory,
+    render_muted,
+    render_pools,
+)
 from gpu_control_plane.controller.reconciler import Reconciler
 from gpu_control_plane.controller.repair import Repairer
 from gpu_control_plane.controller.writer import Writer
@@ -57,7 +63,7 @@ async def run_controller(client: Client, options: Options) -> None:
     )
     app = web.Application()
     app.add_routes(probes(lambda: [*(informer.problem for informer in informers), elector.problem]))
-    app.add_routes([metrics_route(lambda: _render(cache), gate)])
+    app.add_routes([metrics_route(lambda: _render(cache, options.settings), gate)])
     try:
         async with serving(app, options.host, options.port, tls), asyncio.TaskGroup() as tasks:
             log.info(
@@ -79,9 +85,13 @@ async def run_controller(client: Client, options: Options) -> None:
             await asyncio.wait_for(recorder.flush(), _FLUSH_SECONDS)
 
 
-def _render(cache: Cache) -> str:
+def _render(cache: Cache, settings: Settings) -> str:
+    gpu_nodes = (
+        n for key in cache.store(NODE_STATES).groups() for n in cache.store(NODES).group(key)
+    )
     return (
         render_inventory(cache.states_of_existing_nodes())
+        + render_muted(gpu_nodes, settings.managed_nodes)
         + render_pools(cache.store(POOLS))
-        + render_holders(cache.store(DEVICES))
+        + render_devices(cache.store(DEVICES))
     )

@@ -25,21 +25,41 @@ from gpu_control_plane.kube.writes import Create, Delete, Update, UpdateStatus, 
 _PLANS = 2
 
 
-def foretell(
-    objects: Iterable[Object], namespace: str, settings: Settings, now: datetime
-) -> list[NodeView]:
-    """Every node of a cluster, once the controller has nothing left to write."""
+def views_of(objects: Iterable[Object], namespace: str) -> list[NodeView]:
+    """Every node of a cluster, as it is."""
     by_node: dict[str, list[Object]] = {}
     for obj in objects:
         by_node.setdefault(node_key(obj), []).append(obj)
     by_node.pop("", None)
     pools = ranked(obj for obj in by_node.pop(ALL_POOLS, ()) if isinstance(obj, GPUPool))
     daemon_sets = tuple(obj for obj in by_node.pop(CLUSTER_WIDE, ()) if isinstance(obj, DaemonSet))
-    views = [NodeView.of(namespace, ClusterFacts(daemon_sets), group) for group in by_node.values()]
-    cluster = ClusterFacts(
-        daemon_sets, any(takes_ordinary_pods(v, settings, now) for v in views), pools
-    )
-    return [_settled(replace(view, cluster=cluster), settings, now) for view in views]
+    cluster = ClusterFacts(daemon_sets, pools=pools)
+    return [NodeView.of(namespace, cluster, group) for group in by_node.values()]
+
+
+def foretell(
+    objects: Iterable[Object],
+    namespace: str,
+    settings: Settings,
+    now: datetime,
+    *,
+    has_ordinary_node: bool | None = None,
+) -> list[NodeView]:
+    """Every node, once the controller has nothing left to write.
+
+    Give `has_ordinary_node` if the objects are only a part of the cluster.
+    """
+    views = views_of(objects, namespace)
+    if has_ordinary_node is None:
+        has_ordinary_node = any(takes_ordinary_pods(view, settings, now) for view in views)
+    return [
+        _settled(
+            replace(view, cluster=replace(view.cluster, has_ordinary_node=has_ordinary_node)),
+            settings,
+            now,
+        )
+        for view in views
+    ]
 
 
 def foretell_pools(

@@ -11,7 +11,7 @@ from gpu_control_plane.api.pool import Capacity, GPUPool, PoolStatus
 from gpu_control_plane.inventory.eligibility import Standing, fits, matches, obstacle
 from gpu_control_plane.kube.conditions import Verdict, with_verdict
 from gpu_control_plane.kube.core import Node
-from gpu_control_plane.kube.names import some
+from gpu_control_plane.kube.names import counted, some
 from gpu_control_plane.kube.objects import Value
 
 _IN_A_COMMAND = 8
@@ -124,7 +124,7 @@ def _sentence(
 ) -> str:
     names, nodes = [name for names in by_node.values() for name in names], list(by_node)
     one = len(names) == 1
-    cards = "1 card" if one else f"{len(names)} cards"
+    cards = counted(len(names), "card")
     are, match = (f"{cards} is", f"{cards} matches") if one else (f"{cards} are", f"{cards} match")
     unapproved = "none is approved" if alone else "not yet approved"
     shape = (

@@ -61,6 +61,7 @@ class _Status(Value, frozen=True):
 
 class Client:
     def __init__(self, connection: Connection) -> None:
+        self.default_namespace = connection.namespace
         self._connection = connection
         self._identity: tuple[Credential, ssl.SSLContext] | None = None
         self._rejected: Credential | None = None
@@ -95,9 +96,11 @@ class Client:
         namespace: str = "",
         name: str = "",
         sub: str = "",
+        *,
+        dry_run: bool = False,
     ) -> T:
         """`name` and `sub` are for a request to an object's subresource."""
-        path = resource.path(namespace, name, sub)
+        path = resource.path(namespace, name, sub) + "?dryRun=All" * dry_run
         return await self._call(resource, "POST", path, resource.manifest(obj))
 
     async def patch(

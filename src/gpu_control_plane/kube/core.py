@@ -18,6 +18,7 @@ class NodeInfo(Value, frozen=True):
 class NodeStatus(Value, frozen=True):
     node_info: NodeInfo = NodeInfo()
     capacity: dict[str, str] = msgspec.field(default_factory=dict)
+    allocatable: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 class NodeSpec(Value, frozen=True):

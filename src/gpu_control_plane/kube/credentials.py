@@ -43,6 +43,7 @@ class Connection:
     server_name: str | None = None
     proxy: str | None = None
     headers: tuple[tuple[str, str], ...] = ()
+    namespace: str = "default"
 
     def tls_context(self, certificate: bytes) -> ssl.SSLContext:
         try:

@@ -35,6 +35,7 @@ _EXEC_EXTENSION = "client.authentication.k8s.io/exec"
 class _Context(Value, frozen=True):
     cluster: str
     user: str = ""
+    namespace: str = ""
 
 
 class _Cluster(Value, frozen=True, rename="kebab"):
@@ -161,6 +162,7 @@ def _from_files(files: dict[Path, _File], name: str | None) -> Connection:
         server_name=cluster.tls_server_name or None,
         proxy=cluster.proxy_url or environment_proxy(server),
         headers=(("Impersonate-User", user.impersonate), *groups) if user.impersonate else (),
+        namespace=context.namespace or "default",
     )
 
 

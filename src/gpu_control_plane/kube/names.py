@@ -36,3 +36,7 @@ def label_value(text: str) -> str:
 def some(names: Sequence[str], most: int = 3) -> str:
     """Names for a message, which stays short however many there are."""
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"

@@ -1,4 +1,4 @@
-"""The files of module/ that follow from the types in api/."""
+"""The files of module/ that are generated: from the types in api/, and the dashboards."""
 
 import json
 from collections.abc import Iterator
@@ -14,6 +14,7 @@ from gpu_control_plane.api.settings import ObjectName, Section
 from gpu_control_plane.api.validation import with_defaults
 from gpu_control_plane.hooks.hook import VALUES_KEY
 from gpu_control_plane.kube.objects import JSON, doc
+from gpu_control_plane.packaging.dashboards import dashboards
 
 _HEADER = "# Generated from src/gpu_control_plane by `make generate`. Do not edit.\n"
 
@@ -59,6 +60,10 @@ def generated_files() -> dict[str, str]:
         "openapi/config-values.yaml": _yaml({"x-config-version": 1, **SETTINGS_SCHEMA}),
         "files/defaults.json": _json(with_defaults({}, SETTINGS_SCHEMA)),
         "values.yaml": _HEADER + "".join(f"{line}\n" for line in _commented(chart)),
+        **{
+            f"monitoring/grafana-dashboards/gpu/{name}.json": _json(board)
+            for name, board in dashboards().items()
+        },
         "values.schema.json": _json(_for_helm(chart)),
     }
 

@@ -13,6 +13,7 @@ import aiohttp
 import msgspec
 
 from gpu_control_plane.api.names import NodeCondition
+from gpu_control_plane.api.nfd import NODE_FEATURE_RULES
 from gpu_control_plane.api.node_state import NODE_STATES
 from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.kube.client import Client, Query
@@ -22,7 +23,7 @@ from gpu_control_plane.sandbox.accounts import SERVICE_ACCOUNTS, Accounts
 from gpu_control_plane.sandbox.binaries import find_binaries
 from gpu_control_plane.sandbox.chart import install_chart
 from gpu_control_plane.sandbox.control_plane import NAMESPACES, ControlPlane
-from gpu_control_plane.sandbox.crds import install_crds, node_feature_crd, node_feature_rule_crd
+from gpu_control_plane.sandbox.crds import install_crds, node_feature_crd, open_crd
 from gpu_control_plane.sandbox.fleet import Fleet
 from gpu_control_plane.sandbox.kubelets import Kubelets
 from gpu_control_plane.sandbox.machines import Machine
@@ -52,7 +53,9 @@ async def control_plane(binaries: Path, *api_server_flags: str) -> AsyncIterator
 
 async def stand_in_for_nfd(plane: ControlPlane, client: Client) -> None:
     await client.create(NAMESPACES, {"metadata": {"name": NFD_NAMESPACE}})
-    await install_crds(client, [node_feature_crd(), node_feature_rule_crd()], plane.processes)
+    await install_crds(
+        client, [node_feature_crd(), open_crd(NODE_FEATURE_RULES, "Cluster")], plane.processes
+    )
 
 
 async def prepare(

@@ -1,16 +1,17 @@
 """Stand-ins for the CRDs of NFD."""
 
 from gpu_control_plane.api.crds import CRDS, definition
-from gpu_control_plane.api.nfd import NODE_FEATURE_RULES, NODE_FEATURES
+from gpu_control_plane.api.nfd import NODE_FEATURES
 from gpu_control_plane.kube.client import Client
 from gpu_control_plane.kube.errors import KubeError
 from gpu_control_plane.kube.objects import JSON, Resource
 from gpu_control_plane.sandbox.processes import Processes
 
 
-def node_feature_rule_crd() -> JSON:
+def open_crd(resource: Resource[JSON], scope: str) -> JSON:
+    """It accepts any content."""
     schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-    return definition(NODE_FEATURE_RULES, "Cluster", {"schema": {"openAPIV3Schema": schema}}, {})
+    return definition(resource, scope, {"schema": {"openAPIV3Schema": schema}}, {})
 
 
 def node_feature_crd() -> JSON:

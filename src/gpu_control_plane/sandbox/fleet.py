@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from gpu_control_plane.api.names import AGENT_COMPONENT, NAMESPACE
+from gpu_control_plane.api.names import AGENT_COMPONENT, NAMESPACE, SimulatedFault
 from gpu_control_plane.api.nfd import NODE_FEATURES
 from gpu_control_plane.kube.client import Client
 from gpu_control_plane.kube.core import NODES
@@ -38,7 +38,10 @@ class Fleet:
         self.machines[machine.name] = machine
         if machine.cards or old.cards:
             await self._report(machine)
-        await publish(self._client, manifests.worker_feature(machine))
+        if SimulatedFault.NFD_GONE not in machine.faults:
+            await publish(self._client, manifests.worker_feature(machine))
+        elif SimulatedFault.NFD_GONE not in old.faults:
+            await self._client.delete(NODE_FEATURES, machine.name, manifests.NFD_NAMESPACE)
         patch = merge_patch(manifests.node(old), manifests.node(machine))
         # A patch of a Node's status may change its labels too.
         await self._client.patch(NODES, machine.name, patch, sub="status")

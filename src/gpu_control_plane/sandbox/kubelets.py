@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from gpu_control_plane.api.device import DEVICES, GPUDevice, Holder
-from gpu_control_plane.api.names import ALLOCATOR_LABEL
+from gpu_control_plane.api.names import serves_pools
 from gpu_control_plane.kube.client import Client, Query
 from gpu_control_plane.kube.core import NODES, Node, PodStatus
 from gpu_control_plane.kube.errors import NotFound
@@ -19,7 +19,9 @@ from gpu_control_plane.kube.queue import WorkQueue
 from gpu_control_plane.kube.store import Store
 from gpu_control_plane.kube.workers import WRITES_AT_ONCE, work_through
 from gpu_control_plane.sandbox.allocation import settle
+from gpu_control_plane.sandbox.faults import FAULTS_ANNOTATION, with_faults
 from gpu_control_plane.sandbox.fleet import Fleet
+from gpu_control_plane.sandbox.machines import Machine
 
 
 class _Resources(Value, frozen=True):
@@ -51,19 +53,21 @@ class Kubelets:
         self._queue = WorkQueue("simulated-nodes")
         self._pods: Store[_Pod] = Store(_node_of, self._changed)
         self._devices: Store[GPUDevice] = Store(_node_of, self._changed)
-        self._serving_pools: Store[Node] = Store(_node_of, self._changed)
+        self._nodes: Store[Node] = Store(_node_of, self._changed)
+        self._well: dict[str, Machine] = {}
+        """Each machine as it was before its faults."""
 
     async def run(self) -> None:
         informers: list[Informer[Any]] = [
             Informer(self._client, _PODS, self._pods, Query(fields="spec.nodeName!=")),
             Informer(self._client, DEVICES, self._devices),
-            Informer(
-                self._client, NODES, self._serving_pools, Query(labels=f"{ALLOCATOR_LABEL}=pools")
-            ),
+            Informer(self._client, NODES, self._nodes),
         ]
         async with asyncio.TaskGroup() as tasks:
             for informer in informers:
                 tasks.create_task(informer.run())
+            for informer in informers:
+                await informer.synced.wait()
             tasks.create_task(work_through(self._queue, self._reconcile, WRITES_AT_ONCE))
 
     def _changed(self, old: Object | None, new: Object | None) -> None:
@@ -72,7 +76,8 @@ class Kubelets:
 
     async def _reconcile(self, node: str) -> None:
         pods = self._pods.group(node)
-        if machine := self._fleet.machines.get(node):
+        stored = next(iter(self._nodes.group(node)), None)
+        if stored and (machine := self._fleet.machines.get(node)):
             requests = {
                 Holder(pod.metadata.namespace, pod.metadata.name, container.name, resource): int(n)
                 for pod in pods
@@ -80,15 +85,22 @@ class Kubelets:
                 for resource, n in container.resources.limits.items()
                 if "/" in resource and n.isdecimal()
             }
-            machine = dataclasses.replace(
-                machine, serves_pools=bool(self._serving_pools.group(node))
-            )
+            machine = self._as_asked(machine, stored)
             settled = settle(machine, self._devices.group(node), requests)
             if settled != self._fleet.machines[node]:
                 await self._fleet.change(settled)
         for pod in pods:
             with contextlib.suppress(NotFound):
                 await self._tend(pod)
+
+    def _as_asked(self, machine: Machine, node: Node) -> Machine:
+        faults = tuple(node.metadata.annotations.get(FAULTS_ANNOTATION, "").split())
+        if faults != machine.faults:
+            if not machine.faults:
+                self._well[machine.name] = machine
+            broken = with_faults(self._well[machine.name], faults)
+            machine = dataclasses.replace(broken, allocations=machine.allocations)
+        return dataclasses.replace(machine, serves_pools=serves_pools(node.metadata.labels))
 
     async def _tend(self, pod: _Pod) -> None:
         name, namespace = pod.metadata.name, pod.metadata.namespace

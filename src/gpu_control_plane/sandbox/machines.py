@@ -45,6 +45,8 @@ class Machine:
     cards: tuple[SimulatedCard, ...] = ()
     has_driver: bool = True
     boot_id: str = "simulated-boot"
+    faults: tuple[str, ...] = ()
+    """Those that were injected."""
     serves_pools: bool = False
     runs_nvidias_plugin: bool = True
     handover: Handover = field(default_factory=Handover)

@@ -17,6 +17,7 @@ from gpu_control_plane.api.names import (
     GROUP,
     NVIDIA_RESOURCE,
     PRESENT_LABEL,
+    SimulatedFault,
 )
 from gpu_control_plane.api.nfd import NODE_FEATURES, NODE_NAME_LABEL, Attributes
 from gpu_control_plane.api.node_state import Driver
@@ -27,6 +28,7 @@ from gpu_control_plane.kube.objects import JSON
 from gpu_control_plane.sandbox.machines import Machine, SimulatedCard, simulated_uuid
 
 SIMULATED_LABEL = f"{GROUP}/simulated"
+APPLIED_ANNOTATION = f"{GROUP}/simulated-faults-applied"
 NFD_NAMESPACE = "node-feature-discovery"
 
 _DRIVER, _CUDA = "580.95.05", "13.0"
@@ -48,7 +50,11 @@ def node(machine: Machine) -> JSON:
     }
     labels |= rule_labels(machine) | gfd_labels(machine)
     labels |= {ALLOCATOR_LABEL: "pools"} if machine.serves_pools else {}
-    return NODES.manifest({"metadata": {"name": machine.name, "labels": labels}, "status": status})
+    metadata: JSON = {"name": machine.name, "labels": labels}
+    metadata |= (
+        {"annotations": {APPLIED_ANNOTATION: " ".join(machine.faults)}} if machine.faults else {}
+    )
+    return NODES.manifest({"metadata": metadata, "status": status})
 
 
 def pod(name: str, limits: dict[str, str]) -> JSON:
@@ -64,11 +70,12 @@ def pool(name: str, labels: dict[str, str] | None = None, **spec: object) -> JSO
 
 
 def rule_labels(machine: Machine) -> dict[str, str]:
-    if not machine.cards:
+    if not machine.cards or SimulatedFault.NFD_GONE in machine.faults:
         return {}
-    return {PRESENT_LABEL: "true", DEVICE_COUNT_LABEL: str(len(machine.cards))} | {
+    cards = machine.cards + machine.cards[:1] * (SimulatedFault.LABEL_DRIFT in machine.faults)
+    return {PRESENT_LABEL: "true", DEVICE_COUNT_LABEL: str(len(cards))} | {
         f"{GROUP}/device.{position:02}.{key}": value
-        for position, card in enumerate(machine.cards)
+        for position, card in enumerate(cards)
         for key, value in _ids(card).items()
     }
 
@@ -108,7 +115,7 @@ def node_report(machine: Machine) -> NodeReport:
         machine.boot_id,
         cards,
         driver="DriverNotLoaded",
-        toolkit="ready",
+        toolkit="RuntimeNotConfigured" if SimulatedFault.NO_TOOLKIT in machine.faults else "ready",
         holders=gpu_allocations(machine.allocations, ()),
         offers=tuple(machine.handover.reported()),
     )
@@ -126,7 +133,8 @@ def report(machine: Machine, namespace: str) -> JSON:
 
 def on_offer(machine: Machine) -> list[Offer]:
     """By the pools, or else by NVIDIA's plugin."""
-    if not (machine.runs_nvidias_plugin and machine.has_driver):
+    can_start = machine.has_driver and SimulatedFault.NO_TOOLKIT not in machine.faults
+    if not (machine.runs_nvidias_plugin and can_start):
         return list(machine.handover.served)
     offers = []
     for card in node_report(machine).cards:
@@ -152,7 +160,7 @@ def _ids(card: SimulatedCard) -> Attributes:
 def _reported(card: SimulatedCard, has_driver: bool) -> CardReport:
     model = card.model
     pci = PCI(card.address, NVIDIA, model.device, model.pci_class, numa_node=0)
-    fault = Fault("simulated", card.fault, "Simulated") if card.fault else None
+    fault = Fault("simulated", card.fault, "A simulated fault") if card.fault else None
     if not has_driver:
         return CardReport(Hardware(pci=pci), fault)
     instances = tuple(

@@ -103,9 +103,18 @@ class Processes:
         self, what: str, holds: Callable[[], Awaitable[object]], seconds: float = 120
     ) -> None:
         """Poll until something holds. Fail early if a child has died."""
-        deadline = time.monotonic() + seconds
-        while not await holds():
-            self.check()
-            if time.monotonic() > deadline:
-                raise Error(f"gave up waiting for {what} after {seconds:.0f} s")
-            await asyncio.sleep(0.1)
+        await wait_until(what, holds, seconds, self.check)
+
+
+async def wait_until(
+    what: str,
+    holds: Callable[[], Awaitable[object]],
+    seconds: float,
+    check: Callable[[], None] = lambda: None,
+) -> None:
+    deadline = time.monotonic() + seconds
+    while not await holds():
+        check()
+        if time.monotonic() > deadline:
+            raise Error(f"gave up waiting for {what} after {seconds:.0f} s")
+        await asyncio.sleep(0.1)

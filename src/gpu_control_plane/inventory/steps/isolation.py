@@ -3,17 +3,20 @@
 A taint is ours only while the Node's annotation names it exactly. Every other taint stays as it is.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gpu_control_plane.api.hardware import NVIDIA
+from gpu_control_plane.api.hardware import NVIDIA, Hardware
 from gpu_control_plane.api.names import PRESENT_LABEL, TAINT_ANNOTATION, Hold, NodeCondition
+from gpu_control_plane.api.settings import Isolation
 from gpu_control_plane.inventory.draft import Draft
 from gpu_control_plane.inventory.snapshot import Problem
 from gpu_control_plane.inventory.steps.managed import is_managed
 from gpu_control_plane.kube.conditions import Status, Verdict
 from gpu_control_plane.kube.core import Node
+from gpu_control_plane.kube.daemon_sets import DaemonSet
 from gpu_control_plane.kube.names import some
 from gpu_control_plane.kube.objects import with_metadata
 from gpu_control_plane.kube.scheduling import NO_SCHEDULE, PREFER_NO_SCHEDULE, Taint, tolerated
@@ -94,36 +97,50 @@ def _hold(draft: Draft, wanted: Taint) -> Problem | None:
             f"or label one {draft.settings.managed_nodes.label_key}=false. "
             "Where NFD's worker runs, a node counts once NFD has reported on it.",
         )
-    if stranded := _stranded(draft, wanted):
-        return Problem(Hold.WOULD_STRAND.value, f"{held}. {_stranding(stranded, wanted)}")
+    if victims := _stranded(draft, wanted):
+        return Problem(Hold.WOULD_STRAND.value, f"{held}. {_stranding(victims, wanted)}")
     return None
 
 
 def _isolated(draft: Draft, taint: Taint, reason: str) -> Verdict:
     message = f"The node has the taint {taint}."
-    if stranded := _stranded(draft, taint):
-        message += f" {_stranding(stranded, taint)}"
+    if victims := _stranded(draft, taint):
+        message += f" {_stranding(victims, taint)}"
     return Verdict("True", reason, message)
 
 
 def _stranded(draft: Draft, taint: Taint) -> list[str]:
+    cards = (card.hardware for card in draft.census.present)
+    daemon_sets = draft.view.cluster.daemon_sets
+    return stranded(draft.node, cards, daemon_sets, draft.settings.isolation, taint)
+
+
+def stranded(
+    node: Node,
+    cards: Iterable[Hardware],
+    daemon_sets: Iterable[DaemonSet],
+    isolation: Isolation,
+    taint: Taint,
+) -> list[str]:
     """The node's other taints excuse no DaemonSet: many last only until a node has started."""
-    if taint.effect != NO_SCHEDULE:
-        return []
-    name, labels = draft.node.metadata.name, draft.node.metadata.labels
-    coming = _coming_labels(draft) | labels
-    return sorted(
-        daemon_set.full_name
-        for daemon_set in draft.view.cluster.daemon_sets
+    intolerant = [
+        daemon_set
+        for daemon_set in daemon_sets
         if not tolerated(taint, daemon_set.placement.tolerations)
-        and daemon_set.full_name not in draft.settings.isolation.ignore_daemon_sets
-        and (daemon_set.selects(name, labels) or daemon_set.selects(name, coming))
+        and daemon_set.full_name not in isolation.ignore_daemon_sets
+    ]
+    if taint.effect != NO_SCHEDULE or not intolerant:
+        return []
+    name, labels = node.metadata.name, node.metadata.labels
+    coming = _coming_labels(cards) | labels
+    return sorted(
+        d.full_name for d in intolerant if d.selects(name, labels) or d.selects(name, coming)
     )
 
 
-def _coming_labels(draft: Draft) -> dict[str, str]:
+def _coming_labels(cards: Iterable[Hardware]) -> dict[str, str]:
     """The labels that say "has an NVIDIA card". We can learn of the card before they are set."""
-    classes = {card.hardware.pci.class_ for card in draft.census.present} - {None}
+    classes = {card.pci.class_ for card in cards} - {None}
     ids = (NVIDIA, *(f"{class_}_{NVIDIA}" for class_ in classes))
     nfd = (f"feature.node.kubernetes.io/pci-{id_}.present" for id_ in ids)
     return dict.fromkeys((PRESENT_LABEL, "nvidia.com/gpu.present", *nfd), "true")

@@ -1,0 +1,87 @@
+# Every replica of the controller serves the whole inventory, so each query starts with `max by`.
+- name: gpu-control-plane
+  rules:
+    - alert: GPUControllerDown
+      expr: absent(leader_election_master_status{job="gpu-control-plane-controller"} == 1)
+      for: 5m
+      labels: {severity: critical, severity_level: "4"}
+      annotations:
+        summary: No GPU controller is leading, so the inventory and the pools stand still.
+
+    - alert: GPUWebhookFailing
+      expr: >-
+        absent(up{job="gpu-control-plane-webhook"} == 1)
+        or on () sum(increase(apiserver_admission_webhook_fail_open_count{name="pods.gpu.deckhouse.io"}[15m])) > 0
+        or on () min(gpu_admission_certificate_expiry_timestamp_seconds) - time() < 7 * 86400
+      for: 10m
+      labels: {severity: warning, severity_level: "6"}
+      annotations:
+        summary: The GPU webhook is down, cannot be called, or has a certificate about to expire.
+
+    - alert: GPUPoolExhausted
+      expr: >-
+        max by (pool) (gpu_pool_capacity{kind="available"}) == 0
+        and max by (pool) (gpu_pool_capacity{kind="used"}) > 0
+      for: 30m
+      labels: {severity: info, severity_level: "8"}
+      annotations:
+        summary: Every unit of the pool {{ $labels.pool }} is held.
+
+# The nodes that an administrator has paused, or does not let us manage, raise none of these.
+- name: gpu-control-plane.nodes
+  rules:
+    - alert: GPUCardMissing
+      expr: >-
+        max by (node) (gpu_inventory_condition{condition="DevicesMissing"}) == 1
+        unless on (node) gpu_inventory_node_muted
+      for: 2m
+      labels: {severity: critical, severity_level: "4"}
+      annotations:
+        summary: A card of {{ $labels.node }} is gone from the PCI bus.
+
+    - alert: GPUCardFaulted
+      expr: >-
+        max by (node) (gpu_inventory_devices_state{state="Faulted"}) > 0
+        unless on (node) gpu_inventory_node_muted
+      for: 1m
+      labels: {severity: critical, severity_level: "4"}
+      annotations:
+        summary: A card of {{ $labels.node }} is faulted.
+
+    - alert: GPUDriverMissing
+      expr: >-
+        max by (node) (gpu_inventory_condition{condition="DriverMissing"}) == 1
+        unless on (node) gpu_inventory_node_muted
+      for: 15m
+      labels: {severity: warning, severity_level: "5"}
+      annotations:
+        summary: "{{ $labels.node }} has no working NVIDIA driver."
+
+    - alert: GPUToolkitMissing
+      expr: >-
+        max by (node) (gpu_inventory_condition{condition="ToolkitMissing"}) == 1
+        unless on (node) gpu_inventory_node_muted
+      for: 15m
+      labels: {severity: warning, severity_level: "5"}
+      annotations:
+        summary: Containers on {{ $labels.node }} cannot use the GPUs.
+
+    - alert: GPUInventoryIncomplete
+      expr: >-
+        max by (node) (gpu_inventory_condition{condition="InventoryComplete"}) == 0
+        unless on (node) gpu_inventory_node_muted
+      for: 15m
+      labels: {severity: warning, severity_level: "7"}
+      annotations:
+        summary: The sources about the cards of {{ $labels.node }} are silent or disagree.
+
+    # Without a driver or a toolkit NVIDIA's pods cannot start, and that has its own alert.
+    - alert: GPUStackNotReady
+      expr: >-
+        max by (node) (gpu_inventory_condition{condition="StackReady"}) == 0
+        unless on (node) gpu_inventory_node_muted
+        unless on (node) gpu_inventory_condition{condition=~"DriverMissing|ToolkitMissing"} == 1
+      for: 20m
+      labels: {severity: warning, severity_level: "6"}
+      annotations:
+        summary: A bootstrap pod on {{ $labels.node }} is missing or not ready.

@@ -1,0 +1,40 @@
+"""Names from the cluster, for the shell's completion. A failure completes nothing."""
+
+import typer
+
+from gpu_control_plane.errors import Error
+
+_SECONDS = 3
+
+
+def device_names(ctx: typer.Context, incomplete: str) -> list[str]:
+    return _names(ctx, "GPUDevice", incomplete)
+
+
+def node_names(ctx: typer.Context, incomplete: str) -> list[str]:
+    return _names(ctx, "GPUNodeState", incomplete)
+
+
+def pool_names(ctx: typer.Context, incomplete: str) -> list[str]:
+    return _names(ctx, "GPUPool", incomplete)
+
+
+def _names(ctx: typer.Context, kind: str, prefix: str) -> list[str]:
+    import asyncio
+    from pathlib import Path
+
+    from gpu_control_plane.api.names import API_VERSION
+    from gpu_control_plane.cli.runtime import with_client
+    from gpu_control_plane.kube.objects import Object, Resource, decoder
+
+    resource = Resource(API_VERSION, kind, f"{kind.lower()}s", decoder(Object))
+    kubeconfig = ctx.params.get("kubeconfig")
+    try:
+        found = with_client(
+            kubeconfig and Path(kubeconfig),
+            ctx.params.get("context"),
+            lambda client: asyncio.wait_for(client.list(resource), _SECONDS),
+        )
+    except (Error, TimeoutError):
+        return []
+    return [obj.metadata.name for obj in found if obj.metadata.name.startswith(prefix)]

@@ -1,0 +1,124 @@
+"""Reads a cluster for a diagnosis. What it may not read is noted, and the rest goes on."""
+
+from collections.abc import Awaitable, Callable
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+
+from gpu_control_plane.api.config import BadSettings, parse_config
+from gpu_control_plane.api.names import SETTINGS_MAP, VERSION_LABEL, DeviceLabel
+from gpu_control_plane.api.nfd import NODE_NAME_LABEL
+from gpu_control_plane.api.settings import Settings
+from gpu_control_plane.cli.runtime import with_client
+from gpu_control_plane.cli.settings import load
+from gpu_control_plane.controller.cache import query_for
+from gpu_control_plane.diagnosis.findings import Finding, unknown
+from gpu_control_plane.inventory.dry_run import foretell, views_of
+from gpu_control_plane.inventory.view import INPUTS, Input, NodeView
+from gpu_control_plane.kube.client import EVERYTHING, Client, Query
+from gpu_control_plane.kube.errors import NotFound, Refused
+from gpu_control_plane.kube.names import label_value
+from gpu_control_plane.kube.objects import JSON, Object, Resource, T
+
+CONFIG_MAPS: Resource[JSON] = Resource("v1", "ConfigMap", "configmaps")
+
+
+class Survey:
+    def __init__(self, client: Client, namespace: str, given: Settings | None) -> None:
+        self._given = given
+        self.client = client
+        self.namespace = namespace
+        self.denials: list[Finding] = []
+        self.denied: set[str] = set()
+        self.unserved: set[str] = set()
+        self.version: str | None = None
+        """The chart's, once the settings are read."""
+
+    def deny(self, what: str, error: Exception) -> None:
+        if what not in self.denied:
+            self.denials.append(unknown("access", "Denied", str(error)))
+        self.denied.add(what)
+
+    async def all(self, resource: Resource[T], query: Query = EVERYTHING) -> list[T]:
+        try:
+            return await self.client.list(resource, query)
+        except Refused as error:
+            self.deny(resource.kind, error)
+        except NotFound:
+            if not resource.group:
+                raise  # Every API server has these.
+            self.unserved.add(resource.kind)
+        return []
+
+    async def one(self, resource: Resource[T], name: str, namespace: str = "") -> T | None:
+        try:
+            return await self.client.get(resource, name, namespace)
+        except Refused as error:
+            self.deny(resource.kind, error)
+        except NotFound:
+            pass
+        return None
+
+    async def settings(self) -> Settings:
+        """Those that were given, or else those that the controller runs with."""
+        stored = await self.one(CONFIG_MAPS, SETTINGS_MAP, self.namespace)
+        if stored:
+            self.version = stored["metadata"].get("labels", {}).get(VERSION_LABEL)
+        if self._given or not stored:
+            return self._given or Settings()
+        try:
+            return parse_config([msgspec.json.decode(stored["data"]["settings.json"])]).settings
+        except (KeyError, BadSettings, msgspec.DecodeError) as error:
+            self.deny(
+                CONFIG_MAPS.kind, ValueError(f"cannot read the ConfigMap {SETTINGS_MAP}: {error}")
+            )
+            return Settings()
+
+    async def inputs(self, node: str | None = None, skip: object = None) -> list[Object]:
+        """What the controller watches, for the whole cluster or for one node."""
+        objects: list[Object] = []
+        for wanted in INPUTS:
+            if wanted.resource is not skip:
+                query = query_for(wanted, self.namespace)
+                objects += await self.all(
+                    wanted.resource, _narrowed(query, wanted, node) if node else query
+                )
+        return objects
+
+    def views(
+        self,
+        objects: list[Object],
+        settings: Settings,
+        now: datetime,
+        *,
+        has_ordinary_node: bool | None = None,
+    ) -> list[NodeView]:
+        """As the controller's plan leaves them; or as they are, if we lack some of its inputs."""
+        if self.denied:
+            return views_of(objects, self.namespace)
+        return foretell(objects, self.namespace, settings, now, has_ordinary_node=has_ordinary_node)
+
+
+def with_survey(
+    kubeconfig: Path | None,
+    context: str | None,
+    namespace: str,
+    config: str | None,
+    work: Callable[[Survey], Awaitable[None]],
+) -> None:
+    given = load(config) if config else None
+    with_client(kubeconfig, context, lambda client: work(Survey(client, namespace, given)))
+
+
+def _narrowed(query: Query, wanted: Input, node: str) -> Query:
+    match wanted.resource.kind:
+        case "Node" | "GPUNodeState":
+            return query._replace(fields=f"metadata.name={node}")
+        case "Pod":
+            return query._replace(fields=f"spec.nodeName={node}")
+        case "NodeFeature":
+            return query._replace(labels=f"{NODE_NAME_LABEL}={label_value(node)}")
+        case "GPUDevice":
+            return query._replace(labels=f"{DeviceLabel.NODE}={label_value(node)}")
+    return query

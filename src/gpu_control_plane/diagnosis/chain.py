@@ -1,0 +1,314 @@
+"""The chain from a card to a resource that pods can get, for a node or for one of its cards."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from gpu_control_plane.api.device import GPUDevice
+from gpu_control_plane.api.names import (
+    HOLDS,
+    KNOWN_LABEL,
+    MODULE,
+    PAUSED_LABEL,
+    PRESENT_LABEL,
+    DeviceCondition,
+    NodeCondition,
+    serves_pools,
+)
+from gpu_control_plane.api.node_state import MissingDevice
+from gpu_control_plane.api.pool import GPUPool
+from gpu_control_plane.api.settings import Settings
+from gpu_control_plane.diagnosis.counts import Counts, count_cards
+from gpu_control_plane.diagnosis.findings import Finding, broken, fine, note, unknown
+from gpu_control_plane.inventory.catalog import title
+from gpu_control_plane.inventory.eligibility import matches
+from gpu_control_plane.inventory.snapshot import take_snapshot
+from gpu_control_plane.inventory.view import NodeView
+from gpu_control_plane.kube.conditions import Condition, find
+from gpu_control_plane.kube.core import Node
+from gpu_control_plane.kube.names import counted, some
+from gpu_control_plane.kube.scheduling import PREFER_NO_SCHEDULE
+
+_ABOUT_LABELS = ("LabelDrift", "MalformedLabel")
+_ABOUT_OTHERS = (*_ABOUT_LABELS, "MalformedReport", "DriverSeesFewer")
+_DRIVER_COMMANDS = {
+    "DriverNotLoaded": "modprobe nvidia && nvidia-smi",
+    "NouveauLoaded": "echo blacklist nouveau > /etc/modprobe.d/nouveau.conf && reboot",
+    "VersionMismatch": "reboot",
+}
+_TOOLKIT_COMMAND = (
+    "nvidia-ctk runtime configure --runtime=containerd && systemctl restart containerd"
+)
+
+
+@dataclass(frozen=True)
+class _Case:
+    view: NodeView
+    node: Node
+    devices: Sequence[GPUDevice]
+    missing: Sequence[MissingDevice]
+    pools: Sequence[GPUPool]
+    settings: Settings
+    counts: Counts
+
+    @property
+    def name(self) -> str:
+        return self.node.metadata.name
+
+    @property
+    def serves_pools(self) -> bool:
+        return serves_pools(self.node.metadata.labels)
+
+    def condition(self, type_: NodeCondition) -> Condition:
+        found = find(self.view.state.status.conditions, type_) if self.view.state else None
+        return found or Condition(type_, "Unknown", "NotReported", "Nothing has reported.")
+
+    def on_the_node(self, command: str) -> str:
+        return f"{command}   # on {self.name}"
+
+    def list_pods(self, component: str) -> str:
+        return (
+            f"kubectl --namespace {self.view.namespace} describe pods --field-selector "
+            f"spec.nodeName={self.name} --selector app.kubernetes.io/component={component}"
+        )
+
+
+def explain_node(
+    view: NodeView, pools: Sequence[GPUPool], settings: Settings, now: datetime, only: str = ""
+) -> tuple[list[Finding], Counts]:
+    """`view` is as the controller's plan leaves it. `only` names one device."""
+    assert view.node
+    missing = view.state.status.missing_devices if view.state else ()
+    case = _Case(
+        view,
+        view.node,
+        [device for device in view.devices if only in ("", device.metadata.name)],
+        [entry for entry in missing if only in ("", entry.name)],
+        pools,
+        settings,
+        count_cards(view, take_snapshot(view.node, view, now)),
+    )
+    links = (link for link in _LINKS if case.devices or link not in _ABOUT_CARDS)
+    return [link(case) for link in links], case.counts
+
+
+def _names(devices: Sequence[GPUDevice]) -> list[str]:
+    return [device.metadata.name for device in devices]
+
+
+def _pci(case: _Case) -> Finding:
+    if case.missing:
+        cards = "; ".join(f"{entry.name} ({title(entry.hardware)})" for entry in case.missing)
+        forget = " ".join(("gpuctl forget", *(entry.name for entry in case.missing)))
+        message = f"Gone from the bus: {cards}. Reseat or replace it, or else: {forget}"
+        return broken("PCI", "CardsMissing", message, case.on_the_node("lspci -d 10de:"))
+    if len(case.devices) == 1:
+        return fine("PCI", f"{title(case.devices[0].status.hardware)}.")
+    if case.devices:
+        return fine("PCI", f"{counted(len(case.devices), 'card')}, and none is missing.")
+    if case.counts.pci is None:
+        return unknown("PCI", "NotReported", "Neither NFD nor the agent has listed the bus.")
+    message = "The node has no NVIDIA card."
+    return broken("PCI", "NoCards", message, case.on_the_node("lspci -d 10de:"))
+
+
+def _nfd(case: _Case) -> Finding:
+    complete = case.condition(NodeCondition.INVENTORY_COMPLETE)
+    command = f"kubectl get pods --all-namespaces --field-selector spec.nodeName={case.name}"
+    if case.view.state is None and case.counts.pci is None:
+        message = "NFD has published nothing for this node. Check that its worker runs here."
+        return broken("NFD", "NodeFeatureMissing", message, command)
+    if case.view.state is None or complete.status == "True" or complete.reason in _ABOUT_OTHERS:
+        return fine("NFD", "Its worker has listed the node's PCI devices.")
+    return broken("NFD", complete.reason, complete.message, command)
+
+
+def _labels(case: _Case) -> Finding:
+    labels, complete = case.node.metadata.labels, case.condition(NodeCondition.INVENTORY_COMPLETE)
+    rule = f"kubectl describe nodefeaturerule {MODULE}"
+    if (disabled := case.condition(NodeCondition.MANAGED_DISABLED)).status == "True":
+        key = case.settings.managed_nodes.label_key
+        command = f"kubectl label --overwrite node {case.name} {key}=true"
+        return broken("labels", disabled.reason, disabled.message, command)
+    if labels.get(PAUSED_LABEL) == "true":
+        return broken("labels", "Paused", "The node is paused.", f"gpuctl resume {case.name}")
+    if complete.reason in _ABOUT_LABELS:
+        return broken("labels", complete.reason, complete.message, rule)
+    if PRESENT_LABEL in labels:
+        return fine("labels", "The node is managed, and our rule's labels match the bus.")
+    message = f"The node lacks our rule's label {PRESENT_LABEL}."
+    if KNOWN_LABEL in labels:
+        message += " The controller's own label keeps the DaemonSets here."
+    return note("labels", "RuleLabelsMissing", message, rule)
+
+
+def _driver(case: _Case) -> Finding:
+    missing = case.condition(NodeCondition.DRIVER_MISSING)
+    complete = case.condition(NodeCondition.INVENTORY_COMPLETE)
+    kernel_log = "journalctl --dmesg --grep NVRM"
+    if missing.status == "True":
+        command = _DRIVER_COMMANDS.get(missing.reason, kernel_log)
+        message = f"DriverMissing: {missing.message}"
+        return broken("driver", missing.reason, message, case.on_the_node(command))
+    if complete.reason == "DriverSeesFewer":
+        return broken("driver", complete.reason, complete.message, case.on_the_node(kernel_log))
+    if missing.status == "Unknown":
+        return unknown("driver", missing.reason, "Only the agent can tell.")
+    assert case.view.state
+    driver = case.view.state.status.driver
+    return fine(
+        "driver", f"Version {driver.version or 'unknown'}, CUDA {driver.cuda_version or 'unknown'}."
+    )
+
+
+def _toolkit(case: _Case) -> Finding:
+    missing = case.condition(NodeCondition.TOOLKIT_MISSING)
+    if missing.status == "True":
+        command = "nvidia-smi" if missing.reason.startswith("Cuda") else _TOOLKIT_COMMAND
+        message = f"ToolkitMissing: {missing.message}"
+        return broken("toolkit", missing.reason, message, case.on_the_node(command))
+    if missing.status == "Unknown":
+        message = missing.message if missing.reason == "NotChecked" else "Only the agent can tell."
+        return unknown("toolkit", missing.reason, message)
+    return fine("toolkit", missing.message)
+
+
+def _agent(case: _Case) -> Finding:
+    driver = case.condition(NodeCondition.DRIVER_MISSING)
+    if driver.status != "Unknown" or driver.reason == "NotChecked":
+        return fine("agent", "Its report is current.")
+    if case.view.state is None:
+        return unknown("agent", driver.reason, "It runs only on nodes with cards.")
+    return broken("agent", driver.reason, driver.message, case.list_pods("agent"))
+
+
+def _health(case: _Case) -> Finding:
+    verdicts = [(d, find(d.status.conditions, DeviceCondition.HEALTHY)) for d in case.devices]
+    if faulted := [
+        (d, healthy) for d, healthy in verdicts if healthy and healthy.status == "False"
+    ]:
+        device, healthy = faulted[0]
+        names = _names([device for device, _ in faulted])
+        others = f" Also faulted: {some(names[1:])}." if names[1:] else ""
+        message = f"{names[0]} has the fault {healthy.reason}: {healthy.message}.{others}"
+        return broken("health", healthy.reason, message, f"gpuctl acknowledge {' '.join(names)}")
+    if cordoned := _names([device for device in case.devices if device.spec.cordoned]):
+        found = broken if case.serves_pools else note
+        effect = "" if case.serves_pools else " NVIDIA's plugin cannot honour that."
+        command = f"gpuctl uncordon {' '.join(cordoned)}"
+        return found("health", "Cordoned", f"Cordoned: {some(cordoned)}.{effect}", command)
+    for device, verdict in verdicts:
+        if verdict and verdict.status == "Unknown":
+            return unknown("health", verdict.reason, f"{device.metadata.name}: {verdict.message}")
+    return fine("health", "No card is faulted or cordoned.")
+
+
+def _plugin(case: _Case) -> Finding:
+    offered, stack = (
+        sum(case.counts.allocatable.values()),
+        case.condition(NodeCondition.STACK_READY),
+    )
+    amounts = (
+        ", ".join(f"{name}={n}" for name, n in case.counts.allocatable.items() if n) or "nothing"
+    )
+    if case.serves_pools:
+        expected = sum(
+            pool.offered
+            for device in case.view.devices
+            if not (device.status.fault or device.spec.cordoned)
+            for pool in device.status.pools
+        )
+    else:
+        # Whatever the MIG strategy, a card gives at least one unit unless MIG has left it none.
+        expected = sum(
+            not status.fault
+            and not (status.hardware.mig.enabled and not status.hardware.mig.instances)
+            for status in (device.status for device in case.view.devices)
+            if status.hardware.pci.driver != "vfio-pci"
+        )
+    who = "The agent" if case.serves_pools else "NVIDIA's plugin"
+    if offered < expected:
+        message = f"{who} offers {amounts}, but should offer at least {expected}."
+        message += f" {stack.message}" if stack.status == "False" else ""
+        command = case.list_pods("agent" if case.serves_pools else "device-plugin")
+        return broken(
+            "plugin", "FewerAllocatable" if offered else "NothingAllocatable", message, command
+        )
+    if stack.status == "False":
+        return note("plugin", stack.reason, f"{who} offers {amounts}. {stack.message}")
+    return fine("plugin", f"{who} offers {amounts}.")
+
+
+def _approval(case: _Case) -> Finding:
+    refused = [device for device in case.devices if not device.status.approved]
+    if not refused:
+        return fine("approval", "Every card is approved.")
+    verdict = find(refused[0].status.conditions, DeviceCondition.APPROVED)
+    reason, names = verdict.reason if verdict else "NotApproved", _names(refused)
+    message, command = f"Not approved: {some(names)}.", f"gpuctl approve {' '.join(names)}"
+    if case.serves_pools:
+        return broken("approval", reason, message, command)
+    return note("approval", reason, f"{message} Only pools need that.", command)
+
+
+def _pool(case: _Case) -> Finding:
+    if not case.serves_pools:
+        wanting = [p for p in case.pools if any(matches(p, d, case.node) for d in case.devices)]
+        if not wanting:
+            return fine("pool", "The node serves NVIDIA's plugin, not pools.")
+        message = f"The pool {wanting[0].metadata.name} matches, but the node does not serve pools."
+        command = f"kubectl label --overwrite node {case.name} gpu.deckhouse.io/allocator=pools"
+        return note("pool", "NodesNotServingPools", message, command)
+
+    if alone := [d for d in case.devices if d.status.approved and not d.status.pools]:
+        message = f"The node serves pools, but none takes {some(_names(alone))}."
+        return broken("pool", "NoPool", message, "gpuctl pools")
+    members = [(device, pool) for device in case.devices for pool in device.status.pools]
+    for device, member in members:
+        if member.phase == "Waiting":
+            message = f"{device.metadata.name} waits for the pool {member.name}: {member.message}"
+            return broken("pool", "Waiting", message, f"gpuctl devices --node {case.name}")
+    names = sorted({member.name for _, member in members})
+    for pool in case.pools:
+        name, capacity = pool.metadata.name, pool.status.capacity
+        if name in names and capacity and capacity.used and not capacity.available:
+            message = f"The pool {name} is full: pods hold {capacity.used} of {capacity.total}."
+            return broken("pool", "PoolFull", message, f"gpuctl devices --pool {name}")
+    return fine("pool", f"In {some(names)}." if names else "No card can join one yet.")
+
+
+def _taint(case: _Case) -> Finding:
+    node, isolated = case.node, case.condition(NodeCondition.ISOLATED)
+    if node.spec.unschedulable:
+        return broken(
+            "taint", "NodeCordoned", "The node is cordoned.", f"kubectl uncordon {case.name}"
+        )
+    ours = case.settings.isolation.taint.key
+    others = [
+        taint
+        for taint in node.spec.taints
+        if taint.effect != PREFER_NO_SCHEDULE and (taint.key != ours or taint.effect == "NoExecute")
+    ]
+    if others:
+        found = broken if any(t.key.startswith("node.kubernetes.io/") for t in others) else note
+        message = f"A GPU pod must itself tolerate {some(list(map(str, others)))}."
+        return found("taint", "OtherTaints", message, f"kubectl describe node {case.name}")
+    if isolated.reason in HOLDS:
+        return note("taint", isolated.reason, isolated.message)
+    return fine("taint", isolated.message if case.view.state else "None of ours.")
+
+
+_LINKS = (
+    _pci,
+    _nfd,
+    _labels,
+    _driver,
+    _toolkit,
+    _agent,
+    _health,
+    _plugin,
+    _approval,
+    _pool,
+    _taint,
+)
+_ABOUT_CARDS = (_health, _plugin, _approval, _pool)

@@ -1,0 +1,64 @@
+"""A node's cards as each layer counts them."""
+
+from collections.abc import Mapping
+
+from gpu_control_plane.api.names import GPU_RESOURCE_PREFIXES, NVIDIA_RESOURCES
+from gpu_control_plane.inventory.snapshot import Snapshot
+from gpu_control_plane.inventory.view import NodeView
+from gpu_control_plane.kube.objects import Value
+
+_UNSEEN = ("Lost", "SkippedByDriver", "Unresponsive")
+
+
+class Counts(Value, frozen=True, omit_defaults=False):
+    """None is a count that nothing has reported."""
+
+    remembered: int
+    pci: int | None
+    driver: int | None
+    allocatable: dict[str, int]
+    why_allocatable_differs: tuple[str, ...]
+
+
+def gpu_amounts(amounts: Mapping[str, str]) -> dict[str, int]:
+    return {
+        name: int(amount.removesuffix("k")) * (1000 if amount.endswith("k") else 1)
+        for name, amount in sorted(amounts.items())
+        if name in NVIDIA_RESOURCES or name.startswith(GPU_RESOURCE_PREFIXES)
+        if amount.removesuffix("k").isdecimal()
+    }
+
+
+def count_cards(view: NodeView, snapshot: Snapshot) -> Counts:
+    assert view.node
+    report, missing = snapshot.report, view.state.status.missing_devices if view.state else ()
+    on_bus = report.cards if report else snapshot.pci
+    driver = snapshot.gfd.count
+    if report:
+        driver = sum(
+            bool(card.hardware.uuid) and not (card.fault and card.fault.reason in _UNSEEN)
+            for card in report.cards
+        )
+    allocatable = gpu_amounts(view.node.status.allocatable)
+    return Counts(
+        remembered=len(view.devices) + len(missing),
+        pci=None if on_bus is None else len(on_bus),
+        driver=driver,
+        allocatable=allocatable,
+        why_allocatable_differs=_why(view, sum(allocatable.values())),
+    )
+
+
+def _why(view: NodeView, allocatable: int) -> tuple[str, ...]:
+    migs = [device.status.hardware.mig for device in view.devices]
+    partitioned = [mig for mig in migs if mig.enabled]
+    instances = sum(len(mig.instances) for mig in partitioned)
+    slices = {pool.slices_per_unit for device in view.devices for pool in device.status.pools} - {1}
+    reasons = []
+    if partitioned:
+        reasons.append(f"MIG makes {instances} instances of {len(partitioned)} of the cards")
+    if slices:
+        reasons.append(f"pools offer {' or '.join(map(str, sorted(slices)))} time slices of each")
+    elif allocatable > len(migs) - len(partitioned) + max(instances, len(partitioned)):
+        reasons.append("sharing offers each several times")
+    return tuple(reasons)

@@ -1,0 +1,94 @@
+"""Doctor's checks of our own parts and of the cards."""
+
+import base64
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from cryptography import x509
+
+from gpu_control_plane.api.names import CONTROLLER, MODULE, WEBHOOK
+from gpu_control_plane.diagnosis.findings import Finding, broken, fine, note
+from gpu_control_plane.diagnosis.neighbours import Workload
+from gpu_control_plane.diagnosis.problems import problems_of
+from gpu_control_plane.inventory.view import NodeView
+from gpu_control_plane.kube.names import counted, some
+from gpu_control_plane.kube.objects import JSON
+
+_OLDEST_KUBERNETES = (1, 30)
+
+
+def check_kubernetes(version: str) -> Finding:
+    match = re.match(r"v?([0-9]+)\.([0-9]+)", version)
+    if match and (int(match[1]), int(match[2])) < _OLDEST_KUBERNETES:
+        return broken("kubernetes", "TooOld", f"{version} is older than 1.30.")
+    return fine("kubernetes", f"{version}.")
+
+
+def check_release(
+    deployments: Sequence[Workload], namespace: str, installed: str | None, own: str
+) -> Iterator[Finding]:
+    ours = {w.metadata.name: w for w in deployments if w.metadata.namespace == namespace}
+    if CONTROLLER not in ours:
+        yield note("release", "NotInstalled", "The chart is not installed. The rest foretells it.")
+        return
+    down = [
+        name
+        for name in (CONTROLLER, WEBHOOK)
+        if not (name in ours and ours[name].status.available_replicas)
+    ]
+    if down:
+        command = f"kubectl --namespace {namespace} describe pods"
+        yield broken("release", "NotRunning", f"No ready pod: {', '.join(down)}.", command)
+    elif installed and installed != own:
+        yield note("release", "VersionSkew", f"It is {installed}, but this gpuctl is {own}.")
+    else:
+        yield fine(
+            "release",
+            "The controller and the webhook run" + (f" {installed}." if installed else "."),
+        )
+
+
+def check_certificate(configuration: JSON, now: datetime) -> Finding:
+    """Its authority lasts exactly as long as it does, and needs no right to read a Secret."""
+    hooks = configuration.get("webhooks") or [{}]
+    command = f"kubectl describe mutatingwebhookconfiguration {MODULE}"
+    try:
+        bundle = base64.b64decode(hooks[0]["clientConfig"]["caBundle"])
+        newest = max(x509.load_pem_x509_certificates(bundle), key=lambda c: c.not_valid_after_utc)
+    except (KeyError, ValueError):
+        return broken("certificate", "NoBundle", "The caBundle holds no certificate.", command)
+    start, end = newest.not_valid_before_utc, newest.not_valid_after_utc
+    if end <= now:
+        return broken("certificate", "Expired", f"It expired on {end:%Y-%m-%d}.", command)
+    if end - now < (end - start) / 6:
+        message = f"It expires on {end:%Y-%m-%d}, and should have been renewed by now."
+        return broken("certificate", "NotRenewed", message, command)
+    return fine("certificate", f"It is valid until {end:%Y-%m-%d}.")
+
+
+def check_cards(views: Sequence[NodeView]) -> Iterator[Finding]:
+    states = [view.state for view in views if view.state]
+    devices = [device for view in views for device in view.devices]
+    # Before the install, no node has an agent.
+    installed = any(
+        d.metadata.namespace == v.namespace for v in views[:1] for d in v.cluster.daemon_sets
+    )
+    problems = [
+        broken("cards", p.reason, f"{some(p.subjects)}: {p.message}", p.command)
+        for p in problems_of(states, devices, ())
+        if installed or p.reason != "AgentReportMissing"
+    ]
+    yield from problems or [
+        fine(
+            "cards",
+            f"{counted(len(devices), 'card')}; none is missing or faulted.",
+        )
+    ]
+    versions = Counter(s.status.driver.version for s in states if s.status.driver.version)
+    listed = some([f"{v} ({counted(n, 'node')})" for v, n in versions.most_common()])
+    if len(versions) > 1:
+        yield note("drivers", "VersionsDiffer", f"{listed}.")
+    elif versions:
+        yield fine("drivers", f"{listed}.")

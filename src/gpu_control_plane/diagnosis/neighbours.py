@@ -1,0 +1,196 @@
+"""Doctor's checks of what else runs in the cluster: NFD, other GPU stacks, other DaemonSets."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from gpu_control_plane.api.names import HOLDS, NodeCondition, serves_pools
+from gpu_control_plane.api.settings import Settings
+from gpu_control_plane.diagnosis.findings import Finding, broken, fine, note
+from gpu_control_plane.inventory.steps.isolation import stranded
+from gpu_control_plane.inventory.view import NodeView
+from gpu_control_plane.kube.conditions import find
+from gpu_control_plane.kube.daemon_sets import DaemonSet
+from gpu_control_plane.kube.names import counted, some
+from gpu_control_plane.kube.objects import Object, Value
+
+_OLDEST_NFD = (0, 17)
+_NFD = re.compile("node-feature-discovery|nfd-(worker|master)")
+# By what its name or image says, the component of ours that a DaemonSet duplicates.
+_RIVALS = {
+    "gfd": re.compile("gpu-feature-discovery"),
+    "mig-manager": re.compile("mig-manager"),
+    "dcgm-exporter": re.compile("dcgm-exporter"),
+    "device-plugin": re.compile(
+        "nvidia.*device-plugin(?!-mps)|dra-driver.*(gpu|nvidia)|hami-device"
+    ),
+}
+_SWITCHES = {
+    "mig-manager": "migManager",
+    "dcgm-exporter": "dcgmExporter",
+    "device-plugin": "devicePlugin",
+}
+
+
+class _Container(Value, frozen=True):
+    image: str = ""
+
+
+class _PodSpec(Value, frozen=True):
+    containers: tuple[_Container, ...] = ()
+
+
+class _Template(Value, frozen=True):
+    spec: _PodSpec
+
+
+class _Spec(Value, frozen=True):
+    template: _Template
+
+
+class _Status(Value, frozen=True):
+    available_replicas: int = 0
+    number_ready: int = 0
+    desired_number_scheduled: int = 0
+
+
+class Workload(Object, frozen=True):
+    """A Deployment or a DaemonSet."""
+
+    spec: _Spec
+    status: _Status = msgspec.field(default_factory=_Status)
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.metadata.namespace}/{self.metadata.name}"
+
+    @property
+    def images(self) -> list[str]:
+        return [container.image for container in self.spec.template.spec.containers]
+
+    def mentions(self, pattern: re.Pattern[str]) -> bool:
+        return any(map(pattern.search, (self.metadata.name, *self.images)))
+
+
+def check_nfd(
+    *,
+    served: bool,
+    has_reported: bool,
+    daemon_sets: Sequence[Workload],
+    deployments: Sequence[Workload],
+) -> Iterator[Finding]:
+    workers = [w for w in daemon_sets if w.mentions(_NFD) and "topology" not in w.metadata.name]
+    masters = [w for w in deployments if w.mentions(_NFD) and not w.metadata.name.endswith("-gc")]
+    if not served or not (workers or has_reported):
+        what = "Its CRD is absent" if not served else "Its CRD is there, but no worker runs"
+        message = f"Node Feature Discovery is not installed. {what}."
+        yield broken("nfd", "NotInstalled", message, "see docs/install.md for its Helm command")
+        return
+    images = sorted(
+        {image for w in (*workers, *masters) for image in w.images if _NFD.search(image)}
+    )
+    versions = [
+        v for image in images if (v := re.search(r":v?([0-9]+)\.([0-9]+)[^/:]*(@|$)", image))
+    ]
+    problems = [
+        broken("nfd", "TooOld", f"{v.string} is older than 0.17. Upgrade it.")
+        for v in versions
+        if (int(v[1]), int(v[2])) < _OLDEST_NFD
+    ]
+    for workload in (*workers, *masters):
+        status = workload.status
+        is_up = status.number_ready >= max(status.desired_number_scheduled, 1)
+        if not (is_up or status.available_replicas):
+            pods = f"kubectl --namespace {workload.metadata.namespace} get pods"
+            problems.append(
+                broken("nfd", "NotRunning", f"{workload.full_name} lacks ready pods.", pods)
+            )
+    yield from problems or [
+        fine("nfd", f"It runs {some(images)}.")
+        if versions
+        else note("nfd", "VersionUnknown", "It reports, but no image tells its version.")
+    ]
+
+
+def check_other_stacks(
+    views: Sequence[NodeView], workloads: Sequence[Workload], settings: Settings
+) -> Iterator[Finding]:
+    if not views:
+        return
+    placements = {d.full_name: d for d in views[0].cluster.daemon_sets}
+    found = False
+    for workload in workloads:
+        # GFD shares the plugin's image, so a name counts for more.
+        texts = (workload.metadata.name, *workload.images)
+        twin = next(
+            (c for text in texts for c, rival in _RIVALS.items() if rival.search(text)), None
+        )
+        rival = placements.get(workload.full_name)
+        if twin is None or rival is None or workload.metadata.namespace == views[0].namespace:
+            continue
+        switch = _SWITCHES.get(twin, twin)
+        enabled = msgspec.to_builtins(settings.bootstrap)[switch]["enabled"]
+        if nodes := [
+            v.node.metadata.name for v in views if v.node and _collides(v, rival, twin, enabled)
+        ]:
+            found = True
+            message = (
+                f"{rival.full_name} does the job of our {twin} on {some(nodes)}. Keep it off those "
+                f"nodes, or set bootstrap.{switch}.enabled=false and serve no pools there."
+            )
+            yield broken("other stacks", "Collision", message)
+    if not found:
+        yield fine("other stacks", "None collides with ours.")
+
+
+def _collides(view: NodeView, rival: DaemonSet, twin: str, enabled: bool) -> bool:
+    assert view.node
+    name, labels = view.node.metadata.name, view.node.metadata.labels
+    managed = any(device.status.managed for device in view.devices)
+    if not managed or not rival.selects(name, labels):
+        return False
+    if twin == "device-plugin" and serves_pools(labels):
+        return True
+    ours = [d for d in view.cluster.daemon_sets if d.metadata.namespace == view.namespace]
+    if ours:
+        return any(d.component == twin and d.selects(name, labels) for d in ours)
+    # Before the install: ours will keep off the nodes that another stack has labelled.
+    return (
+        enabled
+        and labels.get("nvidia.com/gpu.present") != "true"
+        and "node.deckhouse.io/gpu" not in labels
+    )
+
+
+def check_isolation(views: Sequence[NodeView], settings: Settings) -> Iterator[Finding]:
+    isolation, taint = settings.isolation, settings.isolation.taint.as_taint()
+    victims: dict[str, int] = {}
+    holds: dict[tuple[str, str], list[str]] = {}
+    for view in views:
+        isolated = (
+            find(view.state.status.conditions, NodeCondition.ISOLATED) if view.state else None
+        )
+        if not (view.node and isolated and (isolated.status == "True" or isolated.reason in HOLDS)):
+            continue
+        cards = (device.status.hardware for device in view.devices)
+        for name in stranded(view.node, cards, view.cluster.daemon_sets, isolation, taint):
+            victims[name] = victims.get(name, 0) + 1
+        if isolated.reason in ("NoOtherNodes", "TaintRefused"):
+            holds.setdefault((isolated.reason, isolated.message), []).append(
+                view.node.metadata.name
+            )
+
+    for full_name, nodes in sorted(victims.items()):
+        message = (
+            f"{full_name} selects {counted(nodes, 'GPU node')} but does not tolerate {taint}. Add "
+            f"the toleration {{key: {taint.key}, operator: Exists}}, or list it in "
+            "isolation.ignoreDaemonSets."
+        )
+        namespace, _, name = full_name.partition("/")
+        command = f"kubectl --namespace {namespace} edit daemonset {name}"
+        yield broken("daemonsets", "WouldStrandDaemonSet", message, command)
+    if not victims:
+        yield fine("daemonsets", "The taint strands none.")
+    for (reason, message), names in holds.items():
+        yield note("isolation", reason, f"On {some(names)}: {message}")

@@ -1,0 +1,67 @@
+"""The fleet in figures, for `gpuctl status`."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from gpu_control_plane.api.device import DeviceState, GPUDevice
+from gpu_control_plane.api.hardware import Hardware
+from gpu_control_plane.api.names import split_device_name
+from gpu_control_plane.api.node_state import GPUNodeState
+from gpu_control_plane.api.pool import Capacity, GPUPool
+from gpu_control_plane.diagnosis.problems import Problem, problems_of
+from gpu_control_plane.inventory.catalog import described
+from gpu_control_plane.kube.objects import Value
+
+MISSING = "Missing"
+# The worst first.
+STATES = (DeviceState.FAULTED.value, MISSING, *(s.value for s in list(DeviceState)[1:]))
+
+
+class Overview(Value, frozen=True, omit_defaults=False):
+    problems: list[Problem]
+    totals: dict[str, int]
+    models: dict[str, dict[str, int]]
+    pools: dict[str, Capacity]
+    nodes: dict[str, list[str]]
+    """The state of each card, by slot."""
+
+
+def overview(
+    states: Sequence[GPUNodeState], devices: Sequence[GPUDevice], pools: Sequence[GPUPool]
+) -> Overview:
+    states = [state for state in states if not state.status.node_gone_since]
+    cards = [
+        (d.status.node_name, d.metadata.name, d.status.hardware, d.status.state.value)
+        for d in devices
+        if d.status.state
+    ]
+    cards += [
+        (state.metadata.name, entry.name, described(entry.hardware), MISSING)
+        for state in states
+        for entry in state.status.missing_devices
+    ]
+    models: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    nodes: dict[str, list[str]] = {state.metadata.name: [] for state in states}
+    for node, _, hardware, state in sorted(cards, key=lambda card: split_device_name(card[1])[1]):
+        models[_model(hardware)][state] += 1
+        nodes.setdefault(node, []).append(state)
+    return Overview(
+        problems_of(states, devices, pools),
+        _in_order(sum(models.values(), Counter[str]())),
+        {
+            model: _in_order(models[model])
+            for model in sorted(models, key=lambda model: (-models[model].total(), model))
+        },
+        {pool.metadata.name: pool.status.capacity or Capacity() for pool in pools},
+        nodes,
+    )
+
+
+def _model(hardware: Hardware) -> str:
+    return hardware.product or (
+        f"PCI device {hardware.pci.device}" if hardware.pci.device else "unknown"
+    )
+
+
+def _in_order(counts: Counter[str]) -> dict[str, int]:
+    return {state: counts[state] for state in STATES if counts[state]}

@@ -1,0 +1,120 @@
+"""The faults that a user can inject into a simulated node.
+
+They are asked for in an annotation on the Node, which the sandbox's simulated kubelets act on.
+"""
+
+import contextlib
+from collections.abc import Collection
+from dataclasses import replace
+
+from gpu_control_plane.api.device import DEVICES
+from gpu_control_plane.api.names import ALLOCATOR_LABEL, GROUP, DeviceLabel, SimulatedFault
+from gpu_control_plane.api.pool import POOLS, Capacity
+from gpu_control_plane.errors import Error
+from gpu_control_plane.kube.client import Client, Query
+from gpu_control_plane.kube.core import NODES, PODS
+from gpu_control_plane.kube.errors import Conflict, NotFound
+from gpu_control_plane.sandbox import manifests
+from gpu_control_plane.sandbox.machines import Machine
+from gpu_control_plane.sandbox.manifests import APPLIED_ANNOTATION, SIMULATED_LABEL
+from gpu_control_plane.sandbox.processes import wait_until
+
+FAULTS_ANNOTATION = f"{GROUP}/simulated-faults"
+
+
+def with_faults(well: Machine, faults: Collection[str]) -> Machine:
+    cards = list(well.cards)
+    if SimulatedFault.XID in faults and cards:
+        cards[0] = replace(cards[0], fault="Xid79")
+    return replace(
+        well,
+        cards=tuple(cards[:-1] if SimulatedFault.LOST_CARD in faults else cards),
+        has_driver=well.has_driver and SimulatedFault.NO_DRIVER not in faults,
+        faults=tuple(faults),
+    )
+
+
+async def inject(client: Client, node: str, fault: SimulatedFault) -> str:
+    """Return the command that explains it."""
+    asked = await _asked(client, node)
+    devices = await client.list(DEVICES, Query(labels=f"{DeviceLabel.NODE}={node}"))
+    if not devices:
+        raise Error(f"{node} has no card; `gpuctl nodes` lists those that have")
+    if fault not in (SimulatedFault.UNAPPROVED_CARD, SimulatedFault.FULL_POOL):
+        await _ask(client, node, sorted({*asked, fault}))
+        return f"gpuctl explain node {node}"
+
+    # These two are no simulation: they are what an administrator and a user would do.
+    hardware = devices[0].status.hardware
+    profile = {"migProfile": hardware.mig.instances[0].profile} if hardware.mig.instances else {}
+    pool = manifests.pool(node, {DeviceLabel.NODE: node}, priority=1000, **profile)
+    with contextlib.suppress(Conflict):
+        await client.create(POOLS, pool)
+    for device in devices:
+        approved = fault is SimulatedFault.FULL_POOL or device is not devices[0]
+        await client.patch(DEVICES, device.metadata.name, {"spec": {"approved": approved}})
+    await client.patch(NODES, node, {"metadata": {"labels": {ALLOCATOR_LABEL: "pools"}}})
+    if fault is SimulatedFault.UNAPPROVED_CARD:
+        return f"gpuctl explain device {devices[0].metadata.name}"
+    await _fill(
+        client,
+        node,
+        sum(
+            len(d.status.hardware.units(profile.get("migProfile")))
+            for d in devices
+            if not (d.status.fault or d.spec.cordoned)
+        ),
+    )
+    return f"gpuctl explain pod {node}-waiting"
+
+
+async def _fill(client: Client, node: str, units: int) -> None:
+    async def until_capacity(*expected: Capacity) -> None:
+        async def reached() -> bool:
+            return (await client.get(POOLS, node)).status.capacity in expected
+
+        await wait_until(f"the pool {node} to have {units} usable units", reached, seconds=30)
+
+    if not units:
+        raise Error(f"{node} has no usable card to fill a pool with")
+    full = Capacity(units, units, 0)
+    await until_capacity(Capacity(units, 0, units), full)
+    for name, amount in (("holder", units), ("waiting", 1)):
+        with contextlib.suppress(Conflict):
+            pod = manifests.pod(f"{node}-{name}", {f"{GROUP}/{node}": str(amount)})
+            await client.create(PODS, pod, "default")
+        await until_capacity(full)
+
+
+async def mend(client: Client, node: str) -> None:
+    await _asked(client, node)
+    await _ask(client, node, [])
+    try:
+        await client.delete(POOLS, node)
+    except NotFound:
+        return
+    for name in ("holder", "waiting"):
+        with contextlib.suppress(NotFound):
+            await client.delete(PODS, f"{node}-{name}", "default")
+    await client.patch(NODES, node, {"metadata": {"labels": {ALLOCATOR_LABEL: None}}})
+    for device in await client.list(DEVICES, Query(labels=f"{DeviceLabel.NODE}={node}")):
+        await client.patch(DEVICES, device.metadata.name, {"spec": {"approved": None}})
+
+
+async def _asked(client: Client, node: str) -> list[str]:
+    metadata = (await client.get(NODES, node)).metadata
+    if metadata.labels.get(SIMULATED_LABEL) != "true":
+        raise Error(f"{node} is not a simulated node; point KUBECONFIG at `gpuctl sandbox`")
+    return metadata.annotations.get(FAULTS_ANNOTATION, "").split()
+
+
+async def _ask(client: Client, node: str, faults: list[str]) -> None:
+    await client.patch(
+        NODES, node, {"metadata": {"annotations": {FAULTS_ANNOTATION: " ".join(faults)}}}
+    )
+
+    async def applied() -> bool:
+        annotations = (await client.get(NODES, node)).metadata.annotations
+        return annotations.get(APPLIED_ANNOTATION, "").split() == faults
+
+    await wait_until("the sandbox to simulate it", applied, seconds=30)
