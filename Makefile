@@ -11,7 +11,7 @@ MODULES_MODULE_TAG ?= v$(VERSION)
 MODULE_REPO = $(MODULES_MODULE_SOURCE)/gpu-control-plane
 export MODULES_MODULE_TAG
 
-.PHONY: help demo sandbox test test-gpu e2e lint format generate picture image hooks bundle werf-build constraints clean
+.PHONY: help demo sandbox test test-gpu e2e bench lint format generate picture image hooks bundle werf-build constraints clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-12s %s\n", $$1, $$2}' Makefile
@@ -35,6 +35,9 @@ test-gpu: $(READY) ## Compare the agent with nvidia-smi on a real card, changing
 
 e2e: $(READY) ## Build the image and install the chart on a real kubelet; needs root
 	$(BIN)/python -m tests.e2e $(ARGS)
+
+bench: $(READY) ## Measure the controller at 100 to 5,000 nodes; ARGS names other sizes
+	$(BIN)/python -m benchmarks.scale $(ARGS)
 
 lint: $(READY) ## Check format, style, types and import layers
 	$(BIN)/ruff format --check

@@ -1,12 +1,10 @@
 """Which pool gets a card, and what a pool then says of itself."""
 
-import re
-
 import pytest
 
 from gpu_control_plane.api.device import Holder
 from gpu_control_plane.api.pool import Capacity
-from gpu_control_plane.controller.metrics import render_devices
+from gpu_control_plane.controller.metrics import device_lines
 from gpu_control_plane.sandbox.machines import A100, H100, T4, machine
 from tests.support.pools import PoolWorld
 from tests.support.world import rows, with_card
@@ -143,9 +141,7 @@ def test_promise_1_missing_data_changes_no_pool():
 def test_a_holders_series_names_its_card_and_pool_and_escapes_the_rest():
     world = serve(PoolWorld(machine("n", T4)).pool("a"), {TRAIN: 1})
     rows(world.report, "gpu.holder")[0]["container"] = 'a"\\\nb'
-    [line] = re.findall(
-        "^gpu_device_holder.*", render_devices(world.settle().devices.values()), re.MULTILINE
-    )
+    *_, line = device_lines(list(world.settle().devices.values()))
     assert line == (
         f'gpu_device_holder{{node="n",device="n-gpu-0",uuid="{world.host.cards[0].uuid}",pool="a",'
         r'namespace="ml",pod="train",container="a\"\\\nb",resource="gpu.deckhouse.io/a"} 1'

@@ -4,11 +4,13 @@ from enum import StrEnum
 from typing import Annotated, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from gpu_control_plane.api.hardware import Hardware
 from gpu_control_plane.api.names import API_VERSION
 from gpu_control_plane.kube.conditions import Conditions
 from gpu_control_plane.kube.objects import Object, Resource, Time, Value, decoder, doc
+from gpu_control_plane.kube.sharing import shared, shared_conditions, shared_map
 
 
 class DeviceState(StrEnum):
@@ -83,4 +85,26 @@ class GPUDevice(Object, frozen=True):
     status: Annotated[DeviceStatus, doc("What the controller found.")] = DeviceStatus()
 
 
-DEVICES = Resource(API_VERSION, "GPUDevice", "gpudevices", decoder(GPUDevice))
+_decode = decoder(GPUDevice)
+
+
+def _reduce(data: bytes) -> GPUDevice:
+    device = _decode(data)
+    metadata, status = device.metadata, device.status
+    metadata = replace(
+        metadata,
+        creation_timestamp=shared(metadata.creation_timestamp),
+        labels=shared_map(metadata.labels),
+        owner_references=shared(metadata.owner_references),
+    )
+    status = replace(
+        status,
+        node_name=shared(status.node_name),
+        pools=shared(status.pools),
+        hardware=status.hardware.sharing(),
+        conditions=shared_conditions(status.conditions),
+    )
+    return GPUDevice(metadata, shared(device.spec), status)
+
+
+DEVICES = Resource(API_VERSION, "GPUDevice", "gpudevices", _reduce)

@@ -4,8 +4,10 @@ import re
 from typing import Annotated
 
 import msgspec
+from msgspec.structs import astuple
 
 from gpu_control_plane.kube.objects import Value, doc
+from gpu_control_plane.kube.sharing import shared
 
 NVIDIA = "10de"
 CARD_CLASSES = ("0300", "0302")
@@ -57,6 +59,10 @@ class Hardware(Value, frozen=True):
     precision: Annotated[tuple[str, ...], doc("The number formats that it computes in.")] = ()
     pci: Annotated[PCI, doc("Where and what the card is on the PCI bus.")] = PCI()
     mig: Annotated[MIG, doc("Multi-Instance GPU support and use.")] = MIG()
+
+    def sharing(self) -> "Hardware":
+        """The same, in the memory of the fleet's other cards wherever they are alike."""
+        return Hardware(*map(shared, astuple(self)))
 
     def units(self, mig_profile: str | None) -> list[str]:
         """The UUIDs that a pool of this profile can offer. A card in MIG mode is never whole."""

@@ -4,12 +4,14 @@ from enum import StrEnum
 from typing import Annotated
 
 import msgspec
+from msgspec.structs import replace
 
 from gpu_control_plane.api.device import DeviceSpec, DeviceState
 from gpu_control_plane.api.hardware import Hardware
 from gpu_control_plane.api.names import API_VERSION
 from gpu_control_plane.kube.conditions import Conditions
 from gpu_control_plane.kube.objects import Object, Resource, Time, Value, decoder, doc
+from gpu_control_plane.kube.sharing import shared_conditions
 
 
 class Source(StrEnum):
@@ -105,4 +107,17 @@ class GPUNodeState(Object, frozen=True):
     status: Annotated[NodeStateStatus, doc("What the controller found.")] = NodeStateStatus()
 
 
-NODE_STATES = Resource(API_VERSION, "GPUNodeState", "gpunodestates", decoder(GPUNodeState))
+_decode = decoder(GPUNodeState)
+
+
+def _reduce(data: bytes) -> GPUNodeState:
+    state = _decode(data)
+    status = state.status
+    known = tuple(
+        KnownDevice(entry.name, entry.hardware.sharing()) for entry in status.known_devices
+    )
+    conditions = shared_conditions(status.conditions)
+    return GPUNodeState(state.metadata, replace(status, known_devices=known, conditions=conditions))
+
+
+NODE_STATES = Resource(API_VERSION, "GPUNodeState", "gpunodestates", _reduce)

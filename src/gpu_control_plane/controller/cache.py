@@ -5,6 +5,7 @@ from typing import Any
 
 from gpu_control_plane.api.device import GPUDevice
 from gpu_control_plane.api.node_state import NODE_STATES, GPUNodeState
+from gpu_control_plane.inventory.sources.features import FEATURES
 from gpu_control_plane.inventory.view import (
     INPUTS,
     NO_NODE,
@@ -16,7 +17,7 @@ from gpu_control_plane.inventory.view import (
 from gpu_control_plane.kube.client import Client, Query
 from gpu_control_plane.kube.core import NODES
 from gpu_control_plane.kube.informer import Informer
-from gpu_control_plane.kube.objects import Object, Resource, with_metadata
+from gpu_control_plane.kube.objects import Object, ObjectMeta, ObjectT, Resource, with_metadata
 from gpu_control_plane.kube.store import Store
 
 
@@ -31,6 +32,7 @@ class Cache:
             Informer(client, i.resource, Store(node_key, self._changed), query_for(i, namespace))
             for i in INPUTS
         ]
+        self._client = client
         self._namespace = namespace
         self._listener: Callable[[str], None] | None = None
         self._deleted: dict[str, dict[tuple[type, str], Object]] = {}
@@ -52,6 +54,29 @@ class Cache:
     def view(self, key: str, cluster: ClusterFacts) -> NodeView:
         objects = (obj for informer in self.informers for obj in informer.store.group(key))
         return NodeView.of(self._namespace, cluster, objects, self._deleted.get(key, {}).values())
+
+    async def is_current(self, view: NodeView) -> bool:
+        """Ask the API server whether the view's Node and NodeFeatures are still as we see them.
+
+        Each kind has a watch of its own, and any of them can lag behind the others.
+        """
+
+        async def live(
+            resource: Resource[ObjectT], name: str, namespace: str = ""
+        ) -> list[ObjectMeta]:
+            found = await self._client.list(
+                resource, Query(namespace, fields=f"metadata.name={name}")
+            )
+            return [obj.metadata for obj in found]
+
+        nodes = [metadata.uid for metadata in await live(NODES, view.node_name)]
+        if nodes != ([view.node.metadata.uid] if view.node else []):
+            return False
+        for seen in (feature.metadata for feature in view.features if view.node):
+            versions = [m.resource_version for m in await live(FEATURES, seen.name, seen.namespace)]
+            if versions != [seen.resource_version]:
+                return False
+        return True
 
     def release(self, key: str, uids: set[str]) -> None:
         """Stop remembering deleted objects that a plan has dealt with."""

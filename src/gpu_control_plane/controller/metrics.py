@@ -4,14 +4,15 @@ They are rendered from the cached objects at each scrape, so a series leaves wit
 and a standby serves the same. At 5,000 nodes, plain text takes a tenth of a Collector's time.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 
 from msgspec.structs import asdict
 from prometheus_client import Counter
 
-from gpu_control_plane.api.device import GPUDevice
-from gpu_control_plane.api.names import PAUSED_LABEL, NodeCondition
-from gpu_control_plane.api.node_state import GPUNodeState
+from gpu_control_plane.api.device import GPUDevice, Holder
+from gpu_control_plane.api.names import PAUSED_LABEL, POOL_RESOURCE_PREFIX, NodeCondition
+from gpu_control_plane.api.node_state import DeviceCounts, GPUNodeState
 from gpu_control_plane.api.pool import GPUPool
 from gpu_control_plane.api.settings import ManagedNodes
 from gpu_control_plane.inventory.steps.managed import is_managed
@@ -20,77 +21,78 @@ from gpu_control_plane.kube.core import Node
 PODS_REPAIRED = Counter("gpu_isolation_pods_repaired", "GPU pods that had missed the webhook.")
 
 _OUR_CONDITIONS = frozenset(NodeCondition)
-_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
 
 
-def render_inventory(states: Iterable[GPUNodeState]) -> str:
-    totals = _header("gpu_inventory_devices_total", "The cards that a node has.")
-    by_state = _header("gpu_inventory_devices_state", "A node's cards in each state.")
-    conditions = _header("gpu_inventory_condition", "1 while a node's condition is True, else 0.")
-    for state in states:
-        counts = state.status.devices
-        if counts is None or state.status.node_gone_since:
-            continue
-        # Object names and our own constants hold nothing that needs escaping.
-        node = f'node="{state.metadata.name}"'
-        totals.append(f"gpu_inventory_devices_total{{{node}}} {counts.total}")
-        by_state += (
-            f'gpu_inventory_devices_state{{{node},state="{name}"}} {number}'
-            for name, number in counts.by_state().items()
-        )
-        conditions += (
-            f'gpu_inventory_condition{{{node},condition="{c.type}"}} {int(c.status == "True")}'
-            for c in state.status.conditions
-            if c.type in _OUR_CONDITIONS
-        )
-    return "\n".join((*totals, *by_state, *conditions, ""))
+def inventory_lines(states: Iterable[GPUNodeState]) -> Iterator[str]:
+    # Object names and our own constants hold nothing that needs escaping.
+    nodes = [
+        (f'node="{state.metadata.name}"', state.status.devices, state.status.conditions)
+        for state in states
+        if state.status.devices and not state.status.node_gone_since
+    ]
+    yield _header("gpu_inventory_devices_total", "The cards that a node has.")
+    for node, counts, _ in nodes:
+        yield f"gpu_inventory_devices_total{{{node}}} {counts.total}"
+    yield _header("gpu_inventory_devices_state", "A node's cards in each state.")
+    for node, counts, _ in nodes:
+        for name, number in _by_state(counts):
+            yield f'gpu_inventory_devices_state{{{node},state="{name}"}} {number}'
+    yield _header("gpu_inventory_condition", "1 while a node's condition is True, else 0.")
+    for node, _, conditions in nodes:
+        for c in conditions:
+            if c.type in _OUR_CONDITIONS:
+                value = int(c.status == "True")
+                yield f'gpu_inventory_condition{{{node},condition="{c.type}"}} {value}'
 
 
-def render_pools(pools: Iterable[GPUPool]) -> str:
-    lines = _header("gpu_pool_capacity", "A pool's total, used and available units.")
+@lru_cache(maxsize=1024)
+def _by_state(counts: DeviceCounts) -> list[tuple[str, int]]:
+    return [(state.value, number) for state, number in counts.by_state().items()]
+
+
+def muted_lines(nodes: Iterable[Node], policy: ManagedNodes) -> Iterator[str]:
+    yield _header("gpu_inventory_node_muted", "1 for each node that is paused or unmanaged.")
+    for node in nodes:
+        if node.metadata.labels.get(PAUSED_LABEL) == "true" or not is_managed(node, policy):
+            yield f'gpu_inventory_node_muted{{node="{node.metadata.name}"}} 1'
+
+
+def pool_lines(pools: Iterable[GPUPool]) -> Iterator[str]:
+    yield _header("gpu_pool_capacity", "A pool's total, used and available units.")
     for pool in pools:
-        if capacity := pool.status.capacity:
-            lines += (
-                f'gpu_pool_capacity{{pool="{pool.metadata.name}",kind="{kind}"}} {number}'
-                for kind, number in asdict(capacity).items()
-            )
-    return "\n".join((*lines, ""))
+        for kind, number in asdict(pool.status.capacity).items() if pool.status.capacity else ():
+            yield f'gpu_pool_capacity{{pool="{pool.metadata.name}",kind="{kind}"}} {number}'
 
 
-def render_devices(devices: Iterable[GPUDevice]) -> str:
-    cards = _header("gpu_device_info", "1 for each card that has a UUID.")
-    lines = _header("gpu_device_holder", "1 for each container that holds a card or a part of it.")
+def device_lines(devices: Sequence[GPUDevice]) -> Iterator[str]:
+    yield _header("gpu_device_info", "1 for each card that has a UUID.")
     for device in devices:
-        status = device.status
-        if not status.hardware.uuid:
-            continue
-        card = _labels(
-            node=status.node_name, device=device.metadata.name, uuid=status.hardware.uuid
-        )
-        cards.append(
-            f"gpu_device_info{{{card},{_labels(product=status.hardware.product or '')}}} 1"
-        )
-        for holder in status.holders:
-            pools = (pool.name for pool in status.pools if pool.resource_name == holder.resource)
-            lines.append(
-                f"gpu_device_holder{{{card},{_labels(pool=next(pools, ''), **asdict(holder))}}} 1"
-            )
-    return "\n".join((*cards, *lines, ""))
+        if device.status.hardware.uuid:
+            product = _escaped(device.status.hardware.product or "")
+            yield f'gpu_device_info{{{_card(device)},product="{product}"}} 1'
+    yield _header("gpu_device_holder", "1 for each container that holds a card or a part of it.")
+    for device in devices:
+        for holder in device.status.holders:
+            fields = {"pool": _pool_of(holder, device), **asdict(holder)}
+            labels = ",".join(f'{key}="{_escaped(value)}"' for key, value in fields.items())
+            yield f"gpu_device_holder{{{_card(device)},{labels}}} 1"
 
 
-def render_muted(nodes: Iterable[Node], policy: ManagedNodes) -> str:
-    lines = _header("gpu_inventory_node_muted", "1 for each node that is paused or unmanaged.")
-    lines += (
-        f'gpu_inventory_node_muted{{node="{node.metadata.name}"}} 1'
-        for node in nodes
-        if node.metadata.labels.get(PAUSED_LABEL) == "true" or not is_managed(node, policy)
-    )
-    return "\n".join((*lines, ""))
+def _pool_of(holder: Holder, device: GPUDevice) -> str:
+    """The card may have moved on to another pool while the pod still holds it."""
+    if holder.resource.startswith(POOL_RESOURCE_PREFIX):
+        return holder.resource.removeprefix(POOL_RESOURCE_PREFIX)
+    return next((p.name for p in device.status.pools if p.resource_name == holder.resource), "")
 
 
-def _labels(**values: str) -> str:
-    return ",".join(f'{key}="{value.translate(_ESCAPES)}"' for key, value in values.items())
+def _card(device: GPUDevice) -> str:
+    node, uuid = _escaped(device.status.node_name), _escaped(device.status.hardware.uuid or "")
+    return f'node="{node}",device="{device.metadata.name}",uuid="{uuid}"'
 
 
-def _header(name: str, description: str) -> list[str]:
-    return [f"# HELP {name} {description}", f"# TYPE {name} gauge"]
+def _escaped(value: str) -> str:
+    return value.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")
+
+
+def _header(name: str, description: str) -> str:
+    return f"# HELP {name} {description}\n# TYPE {name} gauge"

@@ -61,12 +61,13 @@ class Pools:
 
     def pools_changed(self) -> None:
         old, self._pools = self._pools, {p.metadata.name: p for p in self._cache.store(POOLS)}
-        before = _claims(self.ranked)
-        self.ranked = ranked(self._pools.values())
-        after = _claims(self.ranked)
+        current = ranked(self._pools.values())
+        before, after = _claims(self.ranked), _claims(current)
         edited = {
             name for name in before.keys() | after.keys() if before.get(name) != after.get(name)
         }
+        if edited:  # A new status must not make every node's view look new.
+            self.ranked = current
 
         # The cards that a pool loses or gains are among those that it matched or now matches.
         affected = {key for name in edited for key in self._shares.pop(name, ())}

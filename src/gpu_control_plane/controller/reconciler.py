@@ -20,6 +20,8 @@ from gpu_control_plane.kube.queue import WorkQueue
 from gpu_control_plane.kube.workers import WRITES_AT_ONCE, work_through
 from gpu_control_plane.kube.writes import Delete
 
+_CATCH_UP_SECONDS = 1
+
 
 class Reconciler:
     """Make one only after the caches have synced."""
@@ -29,6 +31,7 @@ class Reconciler:
         self._writer = writer
         self._settings = settings
         self._queue = WorkQueue("nodes")
+        self._settled: dict[str, tuple[NodeView, Plan]] = {}
         self._surroundings = Surroundings(cache, settings, on_change=self._plan_all)
         self._pools = Pools(cache, writer, replan=self._queue.add)
         cache.subscribe(self._changed)
@@ -52,11 +55,15 @@ class Reconciler:
         self._surroundings.changed(key)
         if key != CLUSTER_WIDE:
             self._pools.node_changed(key)
+            self._settled.pop(key, None)
             self._queue.add(key)
 
     async def _reconcile(self, key: str) -> float | None:
         view = self._cache.view(key, replace(self._surroundings.facts, pools=self._pools.ranked))
-        plan = plan_node(view, self._settings, datetime.now(UTC))
+        plan = self._plan(key, view)
+        deletes = any(isinstance(write, Delete) for write in plan.writes)
+        if deletes and not await self._cache.is_current(view):
+            return _CATCH_UP_SECONDS
         taints = [write for write in plan.writes if write.resource is NODES]
         try:
             await self._writer.apply(taints)
@@ -70,6 +77,16 @@ class Reconciler:
             return None
         # Plans count in whole seconds, so wait at least into the next.
         return max((plan.recheck_at - datetime.now(UTC)).total_seconds(), 1)
+
+    def _plan(self, key: str, view: NodeView) -> Plan:
+        """A plan is pure, so a view that needed no writes needs none until its deadline."""
+        now = datetime.now(UTC)
+        seen, plan = self._settled.pop(key, (None, Plan()))
+        if seen != view or (plan.recheck_at and plan.recheck_at <= now):
+            plan = plan_node(view, self._settings, now)
+        if view.node and not plan.writes:
+            self._settled[key] = (view, plan)
+        return plan
 
     async def _record(self, key: str, view: NodeView, plan: Plan) -> None:
         await self._writer.apply(write for write in plan.writes if write.resource is not NODES)

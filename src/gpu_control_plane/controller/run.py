@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 import socket
 import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import structlog
 from aiohttp import web
@@ -14,13 +16,8 @@ from gpu_control_plane.api.names import CONTROLLER
 from gpu_control_plane.api.node_state import NODE_STATES
 from gpu_control_plane.api.pool import POOLS
 from gpu_control_plane.api.settings import Settings
+from gpu_control_plane.controller import metrics
 from gpu_control_plane.controller.cache import Cache
-from gpu_control_plane.controller.metrics import (
-    render_devices,
-    render_inventory,
-    render_muted,
-    render_pools,
-)
 from gpu_control_plane.controller.reconciler import Reconciler
 from gpu_control_plane.controller.repair import Repairer
 from gpu_control_plane.controller.writer import Writer
@@ -85,13 +82,13 @@ async def run_controller(client: Client, options: Options) -> None:
             await asyncio.wait_for(recorder.flush(), _FLUSH_SECONDS)
 
 
-def _render(cache: Cache, settings: Settings) -> str:
-    gpu_nodes = (
-        n for key in cache.store(NODE_STATES).groups() for n in cache.store(NODES).group(key)
-    )
-    return (
-        render_inventory(cache.states_of_existing_nodes())
-        + render_muted(gpu_nodes, settings.managed_nodes)
-        + render_pools(cache.store(POOLS))
-        + render_devices(cache.store(DEVICES))
+def _render(cache: Cache, settings: Settings) -> Iterator[str]:
+    """The stores change while a scrape is sent, so each is copied first."""
+    nodes = cache.store(NODES)
+    gpu_nodes = [node for key in cache.store(NODE_STATES).groups() for node in nodes.group(key)]
+    return chain(
+        metrics.inventory_lines(list(cache.states_of_existing_nodes())),
+        metrics.muted_lines(gpu_nodes, settings.managed_nodes),
+        metrics.pool_lines(list(cache.store(POOLS))),
+        metrics.device_lines(list(cache.store(DEVICES))),
     )

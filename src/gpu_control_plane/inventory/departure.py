@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from gpu_control_plane.api.names import NodeCondition, split_device_name
+from gpu_control_plane.api.names import NodeCondition
 from gpu_control_plane.api.node_state import (
     NODE_STATES,
     DeviceCounts,
@@ -69,11 +69,4 @@ def _record_then_clear(
     view: NodeView, status: NodeStateStatus, memory: Memory
 ) -> tuple[Write, ...]:
     deletes = delete_devices(memory.leftovers, on_leftover)
-    return tuple(record_then_delete(_node_name(view), view.state, status, deletes))
-
-
-def _node_name(view: NodeView) -> str:
-    if named := view.node or view.state or view.deleted_state:
-        return named.metadata.name
-    device = (*view.devices, *view.deleted_devices)[0]
-    return device.status.node_name or split_device_name(device.metadata.name)[0]
+    return tuple(record_then_delete(view.node_name, view.state, status, deletes))

@@ -84,6 +84,14 @@ class NodeView(Value, frozen=True):
     """Why the API server has just refused our change to the Node."""
 
     @property
+    def node_name(self) -> str:
+        """Also of a Node that is gone, from whatever of ours it has left."""
+        if named := self.node or self.state or self.deleted_state:
+            return named.metadata.name
+        device = (*self.devices, *self.deleted_devices)[0]
+        return device.status.node_name or split_device_name(device.metadata.name)[0]
+
+    @property
     def agent_pods(self) -> list[Pod]:
         return [pod for pod in self.pods if pod.component == AGENT_COMPONENT]
 

@@ -1,13 +1,14 @@
 """The parts of Nodes and Pods that we read."""
 
-import sys
 from datetime import datetime
+from functools import lru_cache
 
 import msgspec
 
 from gpu_control_plane.kube.names import COMPONENT_LABEL
 from gpu_control_plane.kube.objects import Object, Resource, Time, Value, decoder, with_metadata
 from gpu_control_plane.kube.scheduling import Taint
+from gpu_control_plane.kube.sharing import shared, shared_map
 
 
 class NodeInfo(Value, frozen=True):
@@ -66,24 +67,40 @@ class Pod(Object, frozen=True):
 
 # Longer annotations are other programs' documents, such as NFD's list of its labels.
 _LONGEST_KEPT = 400
+_NO_ANNOTATIONS: dict[str, str] = {}
 
 _decode_node, _decode_pod = decoder(Node), decoder(Pod)
 
 
 def _reduce_node(data: bytes) -> Node:
     node = _decode_node(data)
-    # The nodes of a fleet have a hundred labels each, and nearly all of them in common.
-    labels = {sys.intern(key): sys.intern(value) for key, value in node.metadata.labels.items()}
     annotations = {k: v for k, v in node.metadata.annotations.items() if len(v) <= _LONGEST_KEPT}
-    return with_metadata(node, labels=labels, annotations=annotations)
+    status = node.status
+    status = NodeStatus(
+        status.node_info, shared_map(status.capacity), shared_map(status.allocatable)
+    )
+    reduced = Node(node.metadata, shared(node.spec), status)
+    return with_metadata(
+        reduced, labels=shared_map(node.metadata.labels), annotations=shared_map(annotations)
+    )
 
 
 def _reduce_pod(data: bytes) -> Pod:
     pod = _decode_pod(data)
     ready = tuple(condition for condition in pod.status.conditions if condition.type == "Ready")
-    labels = {COMPONENT_LABEL: sys.intern(pod.component)}
-    reduced = Pod(pod.metadata, pod.spec, PodStatus(ready))
-    return with_metadata(reduced, labels=labels, annotations={}, owner_references=())
+    reduced = Pod(pod.metadata, shared(pod.spec), shared(PodStatus(ready)))
+    return with_metadata(
+        reduced,
+        namespace=shared(pod.metadata.namespace),
+        labels=_only_component(pod.component),
+        annotations=_NO_ANNOTATIONS,
+        owner_references=(),
+    )
+
+
+@lru_cache(maxsize=64)
+def _only_component(component: str) -> dict[str, str]:
+    return {COMPONENT_LABEL: component}
 
 
 NODES = Resource("v1", "Node", "nodes", _reduce_node)

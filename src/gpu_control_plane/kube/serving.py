@@ -1,9 +1,11 @@
 """An HTTP server with /metrics, /healthz and /readyz."""
 
+import asyncio
 import contextlib
 import os
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from itertools import islice
 
 from aiohttp import web
 from prometheus_client import generate_latest
@@ -12,17 +14,27 @@ from gpu_control_plane.errors import Error
 
 _TEXT_FORMAT = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
 _DRAIN_SECONDS = 3
+_LINES_AT_ONCE = 4000
 
 
 def metrics_route(
-    more: Callable[[], str] = str, gate: Callable[[web.Request], Awaitable[None]] | None = None
+    more: Callable[[], Iterable[str]] = tuple,
+    gate: Callable[[web.Request], Awaitable[None]] | None = None,
 ) -> web.RouteDef:
-    """`gate` raises the answer for a caller that may not read them."""
+    """`more` gives further lines. `gate` raises the answer for a caller that may not read them."""
 
-    async def metrics(request: web.Request) -> web.Response:
+    async def metrics(request: web.Request) -> web.StreamResponse:
         if gate:
             await gate(request)
-        return web.Response(body=generate_latest() + more().encode(), headers=_TEXT_FORMAT)
+        response, lines = web.StreamResponse(headers=_TEXT_FORMAT), iter(more())
+        with contextlib.suppress(ConnectionError):
+            await response.prepare(request)
+            await response.write(generate_latest())
+            # In parts: a large fleet's text must neither sit in memory nor hold up the loop.
+            while part := list(islice(lines, _LINES_AT_ONCE)):
+                await response.write("\n".join((*part, "")).encode())
+                await asyncio.sleep(0)
+        return response
 
     return web.get("/metrics", metrics)
 

@@ -55,7 +55,8 @@ class Processes:
     def log(self, name: str) -> Path:
         return self._folder / f"{name}.log"
 
-    def start(self, name: str, argv: Sequence[str | Path], env: Mapping[str, str]) -> None:
+    def start(self, name: str, argv: Sequence[str | Path], env: Mapping[str, str]) -> int:
+        """Return its process id."""
         prctl, parent = ctypes.CDLL(None).prctl, os.getpid()
 
         def die_with_parent() -> None:
@@ -77,6 +78,7 @@ class Processes:
                 )
         except OSError as error:
             raise Error(f"cannot start {argv[0]}: {error.strerror}") from error
+        return self._children[name].pid
 
     async def run(self, name: str, argv: Sequence[str | Path], env: Mapping[str, str]) -> None:
         """Run a program to its end."""

@@ -87,7 +87,7 @@ def parse_report(features: Features, problems: list[str]) -> Report | None:
         units = {uuid, *(instance.uuid for instance in own)}
         cards.append(
             ReportedCard(
-                _hardware(fields, pci, uuid, own),
+                _hardware(fields, pci, uuid, own).sharing(),
                 _fault(fields),
                 tuple(claim for claim in claims if claim.unit in units),
                 tuple(offer for offer in offers if offer.unit in units),

@@ -7,29 +7,34 @@ from gpu_control_plane.api.pool import GPUPool
 from gpu_control_plane.inventory.draft import Draft, with_status
 from gpu_control_plane.inventory.eligibility import fits, matches, obstacle
 from gpu_control_plane.inventory.sources.report import ReportedCard
+from gpu_control_plane.kube.core import Node
 
 _NO_OFFER = "The agent has not offered it yet. If that lasts, see the node's conditions."
 
 
 def assign_pools(draft: Draft) -> Draft:
+    labels = draft.node.metadata.labels
+    here = [pool for pool in draft.view.cluster.pools if pool.spec.node_selector.matches(labels)]
+
     def step(device: GPUDevice) -> GPUDevice:
         card = draft.snapshot.reported(device.status.hardware)
-        pools = tuple(_membership(pool, device, card) for pool in _winners(device, draft))
+        pools = tuple(
+            _membership(pool, device, card) for pool in _winners(device, draft.node, here)
+        )
         return device if pools == device.status.pools else with_status(device, pools=pools)
 
     return draft.with_devices(step)
 
 
-def _winners(device: GPUDevice, draft: Draft) -> list[GPUPool]:
+def _winners(device: GPUDevice, node: Node, pools: list[GPUPool]) -> list[GPUPool]:
     """One pool for the whole card, or one for each profile of its instances."""
-    pools = draft.view.cluster.pools
-    if not pools or obstacle(device, draft.node):
+    if not pools or obstacle(device, node):
         return []
     by_profile: dict[str | None, GPUPool] = {}
     for pool in pools:
         if (
             pool.spec.mig_profile not in by_profile
-            and matches(pool, device, draft.node)
+            and matches(pool, device, node)
             and fits(pool, device.status.hardware)
         ):
             by_profile[pool.spec.mig_profile] = pool

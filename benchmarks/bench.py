@@ -1,0 +1,128 @@
+"""What every measure needs: the cluster, our processes, and counters from both."""
+
+import asyncio
+import contextlib
+import os
+import re
+import sys
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+import msgspec
+
+from gpu_control_plane.kube.client import Client
+from gpu_control_plane.kube.informer import Informer
+from gpu_control_plane.kube.objects import JSON, Resource
+from gpu_control_plane.kube.store import Store
+from gpu_control_plane.sandbox.accounts import Accounts
+from gpu_control_plane.sandbox.control_plane import ControlPlane
+from gpu_control_plane.sandbox.machines import Machine
+from gpu_control_plane.sandbox.processes import LOOPBACK, free_port
+
+_WRITE = re.compile(
+    r'^apiserver_request_total.*dry_run="".*resource="(gpu\w+|nodes)".*subresource="(\w*)".*'
+    r'verb="(?:POST|PUT|PATCH|DELETE|APPLY)".* (\S+)$',
+    re.MULTILINE,
+)
+
+
+@dataclass(frozen=True)
+class Process:
+    name: str
+    pid: int
+    url: str
+
+    async def get(self, path: str) -> bytes | None:
+        with contextlib.suppress(aiohttp.ClientError):
+            async with (
+                aiohttp.ClientSession() as session,
+                session.get(self.url + path, ssl=False) as answer,
+            ):
+                return await answer.read() if answer.ok else None
+        return None
+
+    async def metric(self, name: str) -> float:
+        text = (await self.get("/metrics") or b"").decode()
+        return sum(
+            map(float, re.findall(rf"^{re.escape(name)}.* (\S+)$", text[:100_000], re.MULTILINE))
+        )
+
+    def cpu_seconds(self) -> float:
+        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    def mebibytes(self, field: str) -> float:
+        return (
+            int(Path(f"/proc/{self.pid}/status").read_text().partition(f"{field}:")[2].split()[0])
+            / 1024
+        )
+
+
+@dataclass
+class Bench:
+    plane: ControlPlane
+    client: Client
+    hosts: list[Machine]
+    figures: dict[str, str] = field(default_factory=dict)
+
+    def record(self, measure: str, figure: str) -> None:
+        self.figures[measure] = figure
+        print(f"{len(self.hosts)} nodes: {measure}: {figure}", file=sys.stderr, flush=True)
+
+    async def start(self, command: str, settings: JSON | None = None, address: str = "") -> Process:
+        """Under the chart's service account."""
+        address = address or f"{LOOPBACK}:{free_port()}"
+        name, folder = f"{command}-{free_port()}", self.plane.kubeconfig.parent
+        (folder / f"{name}.json").write_bytes(msgspec.json.encode(settings or {}))
+        (folder / name).write_bytes(await Accounts(self.plane, self.client).kubeconfig(command))
+        flag, scheme = ("listen", "https") if command == "webhook" else ("metrics-address", "http")
+        flags = (f"--config={name}.json", f"--kubeconfig={name}", f"--{flag}={address}")
+        argv = [sys.executable, "-m", "gpu_control_plane", command, *flags]
+        return Process(
+            name, self.plane.processes.start(name, argv, os.environ), f"{scheme}://{address}"
+        )
+
+    async def until(self, what: str, holds: Callable[[], Any], seconds: float = 3600) -> float:
+        """Return how long it took. A controller that loses its lease exits, and ends this."""
+        started = time.monotonic()
+
+        async def probe() -> object:
+            result = holds()
+            return await result if asyncio.iscoroutine(result) else result
+
+        await self.plane.processes.wait_for(what, probe, seconds)
+        return time.monotonic() - started
+
+    async def writes(self) -> Counter[str]:
+        """As the API server counts them, no-ops too. Only kubelet writes a Node's status."""
+        counts = Counter[str]()
+        for resource, subresource, number in _WRITE.findall(await self.client.get_text("/metrics")):
+            if (resource, subresource) != ("nodes", "status"):
+                counts[resource] += int(float(number))
+        return counts
+
+    async def until_quiet(self, seconds: float = 3) -> Counter[str]:
+        before = None
+        while (now := await self.writes()) != before:
+            before = now
+            await asyncio.sleep(seconds)
+        return now
+
+    @contextlib.asynccontextmanager
+    async def watching(
+        self, resource: Resource[Any], on_change: Callable[[Any], None]
+    ) -> AsyncIterator[None]:
+        informer = Informer(
+            self.client, resource, Store(lambda _: "", lambda _, new: new and on_change(new))
+        )
+        task = asyncio.create_task(informer.run())
+        try:
+            await informer.synced.wait()
+            yield
+        finally:
+            task.cancel()

@@ -1,0 +1,70 @@
+"""`make bench`: the controller against the real API server, at each size that is named."""
+
+import argparse
+import logging
+
+from benchmarks import fleet, measures
+from benchmarks.bench import Bench
+from gpu_control_plane.api.nfd import NODE_FEATURES
+from gpu_control_plane.api.settings import Settings
+from gpu_control_plane.cli import runtime
+from gpu_control_plane.sandbox.binaries import find_binaries
+from gpu_control_plane.sandbox.chart import install_chart
+from gpu_control_plane.sandbox.cluster import control_plane, stand_in_for_nfd
+from gpu_control_plane.sandbox.manifests import NFD_NAMESPACE
+from gpu_control_plane.sandbox.processes import LOOPBACK, free_port
+
+# Larger fleets get only the measures that depend on size.
+_MOST_FOR_ALL_MEASURES = 1000
+
+
+async def run(nodes: int, other_pods: int) -> dict[str, str]:
+    async with control_plane(await find_binaries()) as plane, plane.client() as client:
+        bench, address = Bench(plane, client, fleet.machines(nodes)), f"{LOOPBACK}:{free_port()}"
+        await stand_in_for_nfd(plane, client)
+        await install_chart(plane, Settings(), f"https://{address}")
+        await fleet.load(client, bench.hosts, other_pods)
+        served = await client.get_text(NODE_FEATURES.path(NFD_NAMESPACE, bench.hosts[0].name))
+        bench.record(
+            "Cards; pods; one NodeFeature",
+            f"{8 * nodes:,}; {(5 + other_pods) * nodes:,}; {len(served) / 1000:.0f} kB",
+        )
+
+        everything = nodes <= _MOST_FOR_ALL_MEASURES
+        floor = await measures.floor(bench) if everything else None
+        controller = await measures.cold_start(bench, floor)
+        await measures.idle(bench, controller)
+        await measures.restart(bench, controller)
+        if everything:
+            controller = await bench.start("controller", measures.AUTOMATIC)
+            await bench.until("the controller", lambda: controller.get("/readyz"))
+            await bench.until_quiet(6)
+            await measures.latency(bench)
+            await measures.webhook(bench, address)
+            await measures.pools(bench)
+            await measures.handover(bench, controller)
+        return bench.figures
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("nodes", type=int, nargs="*", default=[100, 500, 1000, 5000])
+    parser.add_argument(
+        "--other-pods", type=int, default=25, help="a node, beside the stack's five"
+    )
+    arguments = parser.parse_args()
+    runtime.start_logging(logging.ERROR)
+    columns = {nodes: runtime.run(run(nodes, arguments.other_pods)) for nodes in arguments.nodes}
+
+    print("| Measure |", " | ".join(f"{nodes:,} nodes" for nodes in columns), "|")
+    print("|---" * (len(columns) + 1) + "|")
+    for measure in dict.fromkeys(name for figures in columns.values() for name in figures):
+        print(
+            f"| {measure} |",
+            " | ".join(figures.get(measure, "") for figures in columns.values()),
+            "|",
+        )
+
+
+if __name__ == "__main__":
+    main()
