@@ -1,6 +1,7 @@
 """The device plugin on the wire, called as kubelet calls it. `make e2e` has the real kubelet."""
 
 import contextlib
+import json
 
 import grpc
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from gpu_control_plane.agent.host import Host
 from gpu_control_plane.agent.offers import Offer
 from gpu_control_plane.agent.plugin import CannotRegister, Plugin
+from gpu_control_plane.agent.pod_resources import KubeletUnreadable, read_ledger
 from gpu_control_plane.agent.protobuf import message, nested, text, texts
 from gpu_control_plane.agent.state import OffersFile
 from gpu_control_plane.agent.succession import wait_for_pools
@@ -127,3 +129,35 @@ def test_recorded_offers_last_for_one_boot_and_a_bad_record_is_none(tmp_path, co
     assert OffersFile(tmp_path).load("next") == ()
     (tmp_path / "offers.json").write_text(content)
     assert OffersFile(tmp_path).load("boot") == ()
+
+
+async def test_init_containers_hold_cards_for_as_long_as_their_pod_is_there(node):
+    def entry(uid, device_id):
+        names = {"PodUID": uid, "ContainerName": "init", "ResourceName": POOL}
+        return names | {"DeviceIDs": {"0": [device_id]}, "AllocResp": ""}
+
+    uids = {
+        "u1": "GPU-1",
+        "u1 ": "GPU-0",
+        "starting": "GPU-2",
+        "completed": "GPU-3",
+        "deleted": "GPU-4",
+    }
+    entries = [entry(uid.strip(), device_id) for uid, device_id in uids.items()]
+    checkpoint = "var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"
+    node.write(checkpoint, json.dumps({"Data": {"PodDeviceEntries": entries}, "Checksum": 1}))
+    for uid in ("u1", "starting", "completed"):
+        node.write(f"var/lib/kubelet/pods/{uid}/etc-hosts", "")
+    for folder in ("ml_train_u1", "ml_job_completed"):
+        node.write(f"var/log/pods/{folder}/0.log", "")
+    node.allocations = [("train", POOL, "GPU-0")]
+    with node.kubelet():
+        ledger = await read_ledger(Host(node.root))
+        assert [(a.device_id, a.holder.pod, a.holder.container) for a in ledger.allocations] == [
+            ("GPU-0", "train", "main"),
+            ("GPU-1", "train", "init"),
+            ("GPU-2", "starting", "init"),
+        ]
+        node.write(checkpoint, "{")
+        with pytest.raises(KubeletUnreadable, match="checkpoint"):
+            await read_ledger(Host(node.root))

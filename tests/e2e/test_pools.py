@@ -90,6 +90,7 @@ def read(path):
 
 async def test_only_well_cards_are_given_out_also_across_restarts(cluster, hardware, work):
     await cluster.client.create(POOLS, pool("a", AMPERE))
+    await cluster.client.create(POOLS, pool("t", TURING))
     await until_allocatable(cluster, "a", 3)
     await cluster.decide(f"{NODE}-gpu-0", cordoned=True)
     hardware.driver(CARDS[1].address, xid=79)
@@ -100,10 +101,12 @@ async def test_only_well_cards_are_given_out_also_across_restarts(cluster, hardw
     assert "Insufficient gpu.deckhouse.io/a" in await cluster.until_unschedulable("second")
     await cluster.until_pool("a", "Ready", Capacity(1, 1, 0))
 
-    # With the API server down, a new agent offers what the old one did.
+    # With the API server down, a new agent offers what the old one did, and still sees faults.
     cluster.plane.processes.stop("kube-apiserver")
     try:
         await kill_the_agent()
+        await until(offered_ids, {CARDS[2].uuid, CARDS[3].uuid})
+        hardware.driver(CARDS[3].address, ecc=1)
         await until(offered_ids, {CARDS[2].uuid})
     finally:
         await cluster.plane.start_api_server(*node.API_SERVER_FLAGS)
@@ -117,8 +120,11 @@ async def test_only_well_cards_are_given_out_also_across_restarts(cluster, hardw
     assert await card_of(cluster, "first") == CARDS[2].uuid
     assert (await cluster.pod("first"))["status"]["containerStatuses"][0]["restartCount"] == 0
 
-    fault = (await cluster.until_state(f"{NODE}-gpu-1", "Faulted")).status.fault
-    await cluster.decide(f"{NODE}-gpu-1", acknowledgedFault=fault.id)
+    hardware.driver(CARDS[3].address, ecc=0)
+    for name in (f"{NODE}-gpu-1", f"{NODE}-gpu-3"):
+        fault = (await cluster.until_state(name, "Faulted")).status.fault
+        await cluster.decide(name, acknowledgedFault=fault.id)
+    await until_allocatable(cluster, "t", 1)
     await until_allocatable(cluster, "a", 3)
 
 
@@ -180,3 +186,36 @@ async def test_cards_pass_from_another_plugin_to_a_pool_and_back(cluster):
             in cluster.kubectl("get", "pods", *plugin, "-o=jsonpath={..initContainerStatuses}")
         )
     )
+
+
+async def test_promise_7_an_init_container_holds_its_card(cluster):
+    await cluster.client.create(POOLS, pool("old", TURING))
+    pod = workload("first", {})
+    [init] = workload("", {"gpu.deckhouse.io/old": "1"})["spec"]["containers"]
+    pod["spec"]["initContainers"] = [init | {"name": "init"}]
+    await cluster.run(pod)
+    await cluster.until_state(f"{NODE}-gpu-3", "InUse")
+    await cluster.client.create(POOLS, pool("new", TURING, priority=1))
+    await until_waiting(cluster, 3, "default/first")
+    await end(cluster, "first")
+
+    # A pod that has completed holds nothing, although it is still there.
+    job = workload("job", {"gpu.deckhouse.io/new": "1"})
+    job["spec"]["restartPolicy"], job["spec"]["containers"][0]["command"] = "Never", ["true"]
+    await cluster.run(job)
+    await until(lambda: "Completed" in cluster.kubectl("get", "pod", "job"))
+    await cluster.client.delete(POOLS, "new")
+    await ask(cluster, "second", of="old")
+    assert await card_of(cluster, "second") == CARDS[3].uuid
+
+    # Another plugin takes a pool's resource name for a while, and the pool gets it back.
+    await cluster.client.create(POOLS, pool("all", AMPERE, resourceName="nvidia.com/gpu"))
+    ours = {card.uuid for card in CARDS}
+    await until(offered_ids, ours)
+    other = Plugin("nvidia.com/gpu", Path("/var/lib/kubelet/device-plugins"), "envvar")
+    other._socket = other._socket.with_name("nvidia-gpu.sock")
+    other.offer([Offer(CARDS[0].uuid, "nvidia.com/gpu")])
+    await other.keep_registered()
+    await until(offered_ids, {CARDS[0].uuid, CARDS[3].uuid})
+    await other.stop()
+    await until(offered_ids, ours)

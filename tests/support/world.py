@@ -65,6 +65,13 @@ def daemon_set(name, **placement):
     }
 
 
+def ours(component, namespace=NAMESPACE, **placement):
+    manifest = daemon_set(component, tolerations=[{"operator": "Exists"}], **placement)
+    labels = {"app.kubernetes.io/component": component}
+    manifest["metadata"] |= {"namespace": namespace, "labels": labels}
+    return manifest
+
+
 def decoded(resource, manifest):
     return resource.decode(msgspec.json.encode(manifest))
 

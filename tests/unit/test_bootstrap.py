@@ -4,16 +4,9 @@ import pytest
 
 from gpu_control_plane.api.names import NAMESPACE
 from gpu_control_plane.sandbox.machines import T4, machine
-from tests.support.world import NOW, World, agent_pod, daemon_set
+from tests.support.world import NOW, World, agent_pod, ours
 
 HOST = machine("n", T4)
-
-
-def ours(component, namespace=NAMESPACE, **placement):
-    manifest = daemon_set(component, tolerations=[{"operator": "Exists"}], **placement)
-    labels = {"app.kubernetes.io/component": component}
-    manifest["metadata"] |= {"namespace": namespace, "labels": labels}
-    return manifest
 
 
 def pod(component, ready):

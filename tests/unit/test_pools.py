@@ -1,5 +1,7 @@
 """Which pool gets a card, and what a pool then says of itself."""
 
+from dataclasses import replace
+
 import pytest
 
 from gpu_control_plane.api.device import Holder
@@ -7,7 +9,7 @@ from gpu_control_plane.api.pool import Capacity
 from gpu_control_plane.controller.metrics import device_lines
 from gpu_control_plane.sandbox.machines import A100, H100, T4, machine
 from tests.support.pools import PoolWorld
-from tests.support.world import rows, with_card
+from tests.support.world import ours, rows, with_card
 
 serve = PoolWorld.serve
 
@@ -146,3 +148,18 @@ def test_a_holders_series_names_its_card_and_pool_and_escapes_the_rest():
         f'gpu_device_holder{{node="n",device="n-gpu-0",uuid="{world.host.cards[0].uuid}",pool="a",'
         r'namespace="ml",pod="train",container="a\"\\\nb",resource="gpu.deckhouse.io/a"} 1'
     )
+
+
+def test_a_paused_nodes_cards_are_not_available():
+    world = PoolWorld(HOST).pool("a")
+    serve(world.show(replace(world.host, paused=True)))
+    assert world.status("a").capacity == Capacity(total=3, used=0, available=0)
+    assert "The node is paused" in world.ready("a").message
+
+
+def test_the_node_names_the_pods_that_nvidias_plugin_waits_for():
+    world = serve(PoolWorld(HOST).pool("a"), {TRAIN: 1})
+    world.daemon_sets = [ours("device-plugin")]
+    serve(world.show(replace(world.host, serves_pools=False)), {TRAIN: 1})
+    assert world.verdict("StackReady") == ("False", "WaitingForPoolPods")
+    assert "ml/train" in world.condition("StackReady").message

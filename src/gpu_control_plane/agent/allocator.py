@@ -22,6 +22,7 @@ from gpu_control_plane.agent.report import OfferReport
 log = structlog.get_logger()
 
 LOOK_SECONDS = 1
+_IGNORED_LOOKS = 5
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Allocator:
         self._wanted: tuple[Offer, ...] = ()
         self._handover = Handover()
         self._plugins: dict[str, Plugin] = {}
+        self._ignored: dict[str, int] = {}
         self._needed = asyncio.Event()
 
     def want(self, offers: tuple[Offer, ...]) -> None:
@@ -80,6 +82,7 @@ class Allocator:
 
     async def _look(self) -> None:
         site, ledger = self._site, await trusted_ledger(self._site)
+        self._give_up_lost_names(ledger)
         self._handover = next_handover(
             self._handover, self._wanted, ledger, site.node, site.namespace
         )
@@ -104,6 +107,14 @@ class Allocator:
             except CannotRegister as error:
                 problems[resource] = f"The agent cannot register with kubelet: {error}."
         self._report(tuple(self._handover.reported(problems)))
+
+    def _give_up_lost_names(self, ledger: Ledger | str) -> None:
+        """Their offers then start anew, or wait for the other plugin and say so."""
+        ignored = () if isinstance(ledger, str) else self._handover.ignored(ledger)
+        self._ignored = {resource: self._ignored.get(resource, 0) + 1 for resource in ignored}
+        if lost := [name for name, looks in self._ignored.items() if looks >= _IGNORED_LOOKS]:
+            log.warning("kubelet does not list what we offer", resources=lost)
+            self._handover = self._handover.without(lost)
 
     def _serve(self, offers: list[Offer]) -> None:
         for resource, plugin in self._plugins.items():

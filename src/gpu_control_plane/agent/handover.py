@@ -25,9 +25,23 @@ class Handover(NamedTuple):
     def adverts(self) -> set[Advert]:
         return {advert for offer in self.served for advert in offer.adverts()}
 
+    def ignored(self, ledger: Ledger) -> set[str]:
+        """The resources for which kubelet lists something else than our healthy devices.
+
+        If that lasts, another plugin has registered the name, and kubelet listens to that one.
+        """
+        resources = {offer.resource for offer in self.served}
+        healthy = {advert for offer in self.served if offer.healthy for advert in offer.adverts()}
+        return {advert.resource for advert in healthy ^ ledger.adverts} & resources
+
+    def without(self, resources: Collection[str]) -> "Handover":
+        return self._replace(served=tuple(o for o in self.served if o.resource not in resources))
+
     def reported(self, problems: Mapping[str, str] | None = None) -> list[OfferReport]:
         """`problems` keep whole resources from kubelet."""
-        served = ((offer, (problems or {}).get(offer.resource, "")) for offer in self.served)
+        served = (
+            (offer, (problems or {}).get(offer.resource, offer.held_back)) for offer in self.served
+        )
         answers = (*served, *self.waiting)
         return sorted(OfferReport(o.unit, o.resource, o.slices, why) for o, why in answers)
 

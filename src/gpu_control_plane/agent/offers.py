@@ -4,6 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from msgspec.structs import replace
+
 from gpu_control_plane.agent.ledger import Advert
 from gpu_control_plane.agent.report import NodeReport
 from gpu_control_plane.api.device import GPUDevice
@@ -23,6 +25,8 @@ class Offer(Value, frozen=True):
     """The UUIDs of the same hardware: a card's instances, or an instance's card."""
     numa_node: int | None = None
     healthy: bool = True
+    held_back: str = ""
+    """Why a card that is neither faulted nor cordoned is offered as unhealthy."""
 
     def adverts(self) -> list[Advert]:
         """An id tells how its unit was sliced, so ids of two schemes never pass for each other.
@@ -54,9 +58,9 @@ def wanted_offers(devices: Iterable[GPUDevice], report: NodeReport) -> tuple[Off
             continue
         hardware = card.hardware
         instances = tuple(instance.uuid for instance in hardware.mig.instances)
-        healthy = not (card.fault or device.spec.cordoned or report.paused)
-        # While it is unknown whether a card is partitioned, it must not be given out whole.
-        shape_is_known = hardware.mig.capable is not None or not device.status.hardware.mig.capable
+        held_back = "The node is paused." if report.paused else ""
+        if hardware.mig.capable is None and device.status.hardware.mig.capable:
+            held_back = held_back or "The driver does not say whether the card is partitioned."
         offers += [
             Offer(
                 unit,
@@ -64,12 +68,22 @@ def wanted_offers(devices: Iterable[GPUDevice], report: NodeReport) -> tuple[Off
                 pool.slices_per_unit,
                 instances if unit == uuid else (uuid,),
                 hardware.pci.numa_node,
-                healthy and shape_is_known,
+                not (card.fault or device.spec.cordoned or held_back),
+                held_back,
             )
             for pool in device.status.pools
             for unit in hardware.units(pool.mig_profile)
         ]
     return tuple(sorted(offers, key=lambda offer: (offer.unit, offer.resource, offer.slices)))
+
+
+def still_well(offers: Iterable[Offer], report: NodeReport) -> tuple[Offer, ...]:
+    """Earlier offers, for as long as the GPUDevices are unknown."""
+    well = {card.hardware.uuid for card in report.cards if not card.fault and not report.paused}
+    return tuple(
+        offer if well & {offer.unit, *offer.kin} else replace(offer, healthy=False)
+        for offer in offers
+    )
 
 
 def preferred(free: Sequence[str], required: Sequence[str], size: int) -> list[str]:

@@ -1,7 +1,9 @@
 """What kubelet offers, and which containers hold it, from its PodResources API."""
 
 import grpc
+import msgspec
 
+from gpu_control_plane.agent.checkpoint import unlisted_allocations
 from gpu_control_plane.agent.host import Host
 from gpu_control_plane.agent.ledger import Advert, Allocation, Ledger
 from gpu_control_plane.agent.protobuf import nested, text, texts
@@ -11,6 +13,7 @@ from gpu_control_plane.errors import Error
 CHANNEL_OPTIONS = (("grpc.max_receive_message_length", 16 * 2**20), ("grpc.enable_http_proxy", 0))
 
 _CALL_SECONDS = 5
+_SOCKET = "pod-resources/kubelet.sock"
 _LISTER = "/v1.PodResourcesLister"
 _KUBELET_FOLDERS = (
     "var/lib/kubelet",
@@ -28,22 +31,26 @@ class NoKubelet(KubeletUnreadable):
 
 
 async def read_ledger(host: Host, *, with_adverts: bool = False) -> Ledger:
-    sockets = (f"{folder}/pod-resources/kubelet.sock" for folder in _KUBELET_FOLDERS)
-    socket = next(filter(host.exists, sockets), None)
-    if socket is None:
-        raise NoKubelet("there is no pod-resources/kubelet.sock in kubelet's folder")
-    path = host.path(socket).absolute()
+    folder = next((f for f in _KUBELET_FOLDERS if host.exists(f"{f}/{_SOCKET}")), None)
+    if folder is None:
+        raise NoKubelet(f"there is no {_SOCKET} in kubelet's folder")
+    path = host.path(f"{folder}/{_SOCKET}").absolute()
     try:
         async with grpc.aio.insecure_channel(f"unix:{path}", CHANNEL_OPTIONS) as channel:
             # In this order: what is withdrawn by the first answer can gain no holder after it.
             offered = (
                 await call(channel, f"{_LISTER}/GetAllocatableResources") if with_adverts else b""
             )
-            return _parse(offered, await call(channel, f"{_LISTER}/List"))
+            ledger = _parse(offered, await call(channel, f"{_LISTER}/List"))
     except grpc.aio.AioRpcError as error:
         raise KubeletUnreadable(f"{path}: {error.code().name}") from error
     except ValueError as error:
         raise KubeletUnreadable(f"{path}: not an answer of PodResourcesLister") from error
+    try:
+        unlisted = tuple(unlisted_allocations(host, folder, ledger))
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise KubeletUnreadable(f"its checkpoint of devices is unreadable: {error}") from error
+    return ledger._replace(allocations=ledger.allocations + unlisted)
 
 
 async def call(channel: grpc.aio.Channel, method: str, request: bytes = b"") -> bytes:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from gpu_control_plane.agent.allocator import Allocator, Site
 from gpu_control_plane.agent.host import Host
 from gpu_control_plane.agent.observer import Observer, Pace
-from gpu_control_plane.agent.offers import Offer, wanted_offers
+from gpu_control_plane.agent.offers import Offer, still_well, wanted_offers
 from gpu_control_plane.agent.pausing import is_paused
 from gpu_control_plane.agent.plugin import PLUGIN_FOLDER, Strategy
 from gpu_control_plane.agent.publisher import AGENT_BACKOFF, Publisher
@@ -31,6 +31,8 @@ from gpu_control_plane.kube.serving import metrics_route, probes, serving
 from gpu_control_plane.kube.store import Store
 
 log = structlog.get_logger()
+
+_NODE_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -77,8 +79,9 @@ class Agent:
             options.host, StateFile(options.state_folder), options.pace, self._wake.set
         )
         self._report: NodeReport | None = None
-        self._serves_pools = False
         self._offers_file = OffersFile(options.state_folder)
+        self._earlier_offers = self._offers_file.load(options.host.boot_id())
+        self._serves_pools = bool(self._earlier_offers)
         self._allocator = Allocator(options.site, options.strategy, self._publish)
         self._publisher = Publisher(client, options.node, options.namespace)
         self._devices: Store[GPUDevice] = Store(lambda _: "", self._device_changed)
@@ -107,14 +110,24 @@ class Agent:
             for informer in self._informers:
                 tasks.create_task(informer.run())
             tasks.create_task(self._publisher.run())
-            self._allocator.want(self._offers_file.load(self._options.host.boot_id()))
+            self._allocator.want(self._earlier_offers)
             tasks.create_task(self._allocator.run())
             log.info("started", node=self._options.node)
-            # Until we have seen the Node, we cannot know that we may touch the driver.
-            await self._node_informer.synced.wait()
+            await self._until_we_may_look()
+            tasks.create_task(self._watch_the_node())
+
+    async def _until_we_may_look(self) -> None:
+        """Only the Node says whether we may touch the driver.
+
+        Without it, a healthy offer shows that we were not paused, and its card must be watched.
+        """
+        is_serving = any(offer.healthy for offer in self._earlier_offers)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(
+                self._node_informer.synced.wait(), _NODE_SECONDS if is_serving else None
+            )
             if not list(self._node_informer.store):
                 log.warning("there is no such Node yet; check --node", node=self._options.node)
-            tasks.create_task(self._watch_the_node())
 
     def _problems(self) -> list[str | None]:
         """An outage of the API server is none: the last report still holds."""
@@ -144,12 +157,15 @@ class Agent:
 
     def _ask_for_offers(self) -> None:
         """Until we know the cards and their devices, what the pools last asked for stands."""
+        report = self._report and replace(self._report, paused=self._paused)
         if not self._serves_pools:
             offers: tuple[Offer, ...] = ()
-        elif self._report and self._device_informer.synced.is_set():
-            offers = wanted_offers(self._devices, replace(self._report, paused=self._paused))
-        else:
+        elif report is None:
             return
+        elif self._device_informer.synced.is_set():
+            offers = wanted_offers(self._devices, report)
+        else:
+            offers = still_well(self._earlier_offers, report)
         self._offers_file.save(self._options.host.boot_id(), offers)
         self._allocator.want(offers)
 

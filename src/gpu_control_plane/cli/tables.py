@@ -114,7 +114,7 @@ def node_table(
 
 
 def pool_table(pools: Iterable[GPUPool], *, wide: bool = False) -> str:
-    """With the message of each pool that is not Ready, or has cards that wait."""
+    """With the message of each pool that is not Ready, or has cards that wait; wide, of all."""
     header = ["NAME", "RESOURCE", "TOTAL", "USED", "AVAILABLE", "STATUS"]
     if wide:
         header += ["PRIORITY", "MIG-PROFILE", "SLICES"]
@@ -126,7 +126,7 @@ def pool_table(pools: Iterable[GPUPool], *, wide: bool = False) -> str:
         row = [pool.metadata.name, pool.resource, *counts, ready and ready.reason]
         rows.append([*row, spec.priority, spec.mig_profile, spec.slices_per_unit][: len(header)])
         waits = capacity and capacity.total > capacity.used + capacity.available
-        if ready and (ready.status != "True" or waits):
+        if ready and (ready.status != "True" or waits or wide):
             notes.append(f"{pool.metadata.name}:\n{paragraph(ready.message, indent='  ')}")
     return "\n\n".join(filter(None, (table(header, rows), "\n".join(notes))))
 

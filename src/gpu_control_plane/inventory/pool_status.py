@@ -92,7 +92,9 @@ def pool_status(
 
 def _ready(pool: GPUPool, shares: Sequence[Share], capacity: Capacity) -> Verdict:
     if not shares:
-        message = "No card matches the selectors. See `kubectl get gpudevices --show-labels`."
+        message = (
+            "No card matches both selectors. See `kubectl get gpudevices,nodes --show-labels`."
+        )
         return Verdict("False", "NoMatchingCards", message)
     # Those that got furthest come first: they are the quickest to mend.
     groups = {

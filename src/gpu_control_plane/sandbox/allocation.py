@@ -25,7 +25,7 @@ def settle(
     handover = Handover()
     for _ in range(_LOOKS):
         handover = next_handover(handover, wanted, ledger, machine.name, NAMESPACE)
-    plugin_runs = not machine.serves_pools and not any(held_by_pools(ledger))
+    plugin_runs = not (machine.serves_pools or machine.paused or any(held_by_pools(ledger)))
     machine = replace(machine, handover=handover, runs_nvidias_plugin=plugin_runs)
 
     for holder, amount in requests.items():

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from gpu_control_plane.agent.pausing import is_paused
 from gpu_control_plane.api.device import DEVICES, GPUDevice, Holder
 from gpu_control_plane.api.names import serves_pools
 from gpu_control_plane.kube.client import Client, Query
@@ -100,7 +101,10 @@ class Kubelets:
                 self._well[machine.name] = machine
             broken = with_faults(self._well[machine.name], faults)
             machine = dataclasses.replace(broken, allocations=machine.allocations)
-        return dataclasses.replace(machine, serves_pools=serves_pools(node.metadata.labels))
+        labels = node.metadata.labels
+        return dataclasses.replace(
+            machine, paused=is_paused(labels), serves_pools=serves_pools(labels)
+        )
 
     async def _tend(self, pod: _Pod) -> None:
         name, namespace = pod.metadata.name, pod.metadata.namespace

@@ -47,6 +47,7 @@ class Machine:
     boot_id: str = "simulated-boot"
     faults: tuple[str, ...] = ()
     """Those that were injected."""
+    paused: bool = False
     serves_pools: bool = False
     runs_nvidias_plugin: bool = True
     handover: Handover = field(default_factory=Handover)

@@ -117,6 +117,7 @@ def node_report(machine: Machine) -> NodeReport:
         driver="DriverNotLoaded",
         toolkit="RuntimeNotConfigured" if SimulatedFault.NO_TOOLKIT in machine.faults else "ready",
         holders=gpu_allocations(machine.allocations, ()),
+        paused=machine.paused,
         offers=tuple(machine.handover.reported()),
     )
     if machine.has_driver:

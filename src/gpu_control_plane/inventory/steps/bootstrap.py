@@ -2,10 +2,11 @@
 
 from msgspec.structs import replace
 
-from gpu_control_plane.api.names import BOOTSTRAP, KNOWN_LABEL, NodeCondition
+from gpu_control_plane.api.names import BOOTSTRAP, KNOWN_LABEL, POOL_RESOURCE_PREFIX, NodeCondition
 from gpu_control_plane.inventory.draft import Draft
 from gpu_control_plane.inventory.steps.managed import is_managed
 from gpu_control_plane.kube.conditions import Verdict
+from gpu_control_plane.kube.names import some
 from gpu_control_plane.kube.objects import with_metadata
 
 
@@ -37,6 +38,10 @@ def _stack(draft: Draft) -> Verdict:
     if not expected:
         return Verdict("True", "NothingExpected", "No bootstrap DaemonSet selects this node.")
 
+    if any(d.component == "device-plugin" for d in expected) and (holders := _pool_pods(draft)):
+        message = f"NVIDIA's plugin starts when these pods of pools have ended: {some(holders)}."
+        return Verdict("False", "WaitingForPoolPods", message)
+
     describe = f"kubectl --namespace {view.namespace} describe"
     for daemon_set in expected:
         pods = [pod for pod in view.pods if pod.component == daemon_set.component]
@@ -50,3 +55,9 @@ def _stack(draft: Draft) -> Verdict:
             return Verdict("False", "PodNotReady", message)
     components = ", ".join(daemon_set.component for daemon_set in expected)
     return Verdict("True", "PodsReady", f"These are Ready: {components}.")
+
+
+def _pool_pods(draft: Draft) -> list[str]:
+    holders = (holder for device in draft.devices for holder in device.status.holders)
+    pooled = (holder for holder in holders if holder.resource.startswith(POOL_RESOURCE_PREFIX))
+    return sorted({f"{holder.namespace}/{holder.pod}" for holder in pooled})
