@@ -11,7 +11,7 @@ MODULES_MODULE_TAG ?= v$(VERSION)
 MODULE_REPO = $(MODULES_MODULE_SOURCE)/gpu-control-plane
 export MODULES_MODULE_TAG
 
-.PHONY: help demo sandbox test test-gpu e2e bench lint format generate picture image hooks bundle werf-build constraints clean
+.PHONY: help demo sandbox test test-gpu e2e bench soak lint format generate picture image hooks bundle werf-build constraints clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-12s %s\n", $$1, $$2}' Makefile
@@ -38,6 +38,9 @@ e2e: $(READY) ## Build the image and install the chart on a real kubelet; needs 
 
 bench: $(READY) ## Measure the controller at 100 to 5,000 nodes; ARGS names other sizes
 	$(BIN)/python -m benchmarks.scale $(ARGS)
+
+soak: $(READY) ## Ten minutes of random faults, and a longer run of the fuzzers
+	$(BIN)/pytest --numprocesses 2 --hypothesis-profile soak -rP tests/soak tests/unit/test_fuzz.py
 
 lint: $(READY) ## Check format, style, types and import layers
 	$(BIN)/ruff format --check

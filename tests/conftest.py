@@ -6,10 +6,16 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 from gpu_control_plane.sandbox.binaries import fetch_once, find_binaries
 from tests.support.chart import HELM_3, Helm
 from tests.support.node import NodeFiles, build_stub
+
+_UNTIMED = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("repeatable", max_examples=150, derandomize=True, **_UNTIMED)
+settings.register_profile("soak", max_examples=8000, print_blob=True, **_UNTIMED)
+settings.load_profile("repeatable")
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,3 @@
+from tests.cluster.conftest import cluster, plane, proxy
+
+__all__ = ["cluster", "plane", "proxy"]

@@ -1,0 +1,176 @@
+"""Random changes to a fleet, while random faults strike its controller."""
+
+import asyncio
+import contextlib
+import random
+from dataclasses import replace
+from itertools import count
+
+from aiohttp import web
+
+from gpu_control_plane.api.device import DEVICES
+from gpu_control_plane.api.nfd import NODE_FEATURES
+from gpu_control_plane.api.node_state import NODE_STATES
+from gpu_control_plane.api.pool import POOLS
+from gpu_control_plane.kube.core import NODES
+from gpu_control_plane.kube.errors import NotFound
+from gpu_control_plane.sandbox.machines import H100, machine
+from tests.support.cluster import until
+from tests.support.proxy import is_watch
+from tests.support.scene import ALONE, FOREIGN_TAINT, Scene
+
+_WATCHED = [resource.plural for resource in (NODES, NODE_FEATURES, DEVICES, NODE_STATES, POOLS)]
+
+
+class Chaos(Scene):
+    """A seed fixes the changes and the faults, but not how they interleave with the controller."""
+
+    def __init__(self, cluster, proxy, seed, *, kills):
+        super().__init__(cluster, proxy)
+        self._random, self._dice = random.Random(seed), random.Random(seed)
+        self._faults = [self._refuse, self._lose_answers, self._lag, self._expire, self._truncate]
+        self._faults += [self._restart] * kills
+        self._names = (f"n{number}" for number in count())
+        self._whole = {}
+        self._decisions = {}
+
+    def start(self):
+        return super().start(ALONE)
+
+    async def begin(self, nodes):
+        await self.cluster.fleet.add(machine("cpu"))
+        await self.add_pools()
+        for _ in range(nodes):
+            await self._join()
+        await self.start().ready()
+
+    async def step(self):
+        """Decide about a card, then make a few changes under one fault."""
+        self.proxy.mend()
+        host = self._any_host()
+        card = self._random.choice(host.cards)
+        labels = {"team": self._random.choice("xyz")}
+        spec = {"approved": self._random.random() < 0.7, "cordoned": self._random.random() < 0.3}
+        await self.decide(card, labels, **spec)
+        self._decisions[card.uuid] = (labels, spec)
+
+        changes = [self._change_cards] * 4 + [self._register_again, self._replace_node]
+        fault = self._random.choice(self._faults)
+        chosen = self._random.choices([*changes, self._delete_device], k=4)
+        print(fault.__name__, [change.__name__ for change in chosen])
+        fault()
+        for change in chosen:
+            await change(self._any_host())
+            await asyncio.sleep(self._random.random() / 5)
+
+    async def end(self):
+        """With every card back, it must be as a new install that is told the same decisions."""
+        self.proxy.mend()
+        cluster, fleet = self.cluster, self.cluster.fleet
+        for host in self._whole.values():
+            await fleet.change(host)
+        await self._until_whole()
+        # Those of nodes that left for good wait for them, and a new install cannot know them.
+        for state in await cluster.client.list(NODE_STATES):
+            if state.status.node_gone_since:
+                await cluster.client.delete(NODE_STATES, state.metadata.name)
+        actual = await self.settled()
+
+        self.kill()
+        await cluster.reset()
+        await fleet.add(machine("cpu"))
+        await self.add_pools()
+        for host in self._whole.values():
+            await self._register(host)
+        self.start()
+        for card in (card for host in self._whole.values() for card in host.cards):
+            if card.uuid in self._decisions:
+                labels, spec = self._decisions[card.uuid]
+                await self.decide(card, labels, **spec)
+        await self._until_whole()
+        await self.ends_as(actual)
+
+    async def _until_whole(self):
+        async def counts():
+            states = await self.cluster.client.list(NODE_STATES)
+            return {
+                state.metadata.name: len(state.status.known_devices)
+                for state in states
+                if not state.status.node_gone_since
+            }
+
+        await until(counts, {name: len(host.cards) for name, host in self._whole.items()})
+
+    def _any_host(self):
+        return self.cluster.fleet.machines[self._random.choice(sorted(self._whole))]
+
+    async def _join(self):
+        host = replace(
+            machine(next(self._names), *[H100] * 4), serves_pools=True, runs_nvidias_plugin=False
+        )
+        self._whole[host.name] = host
+        await self._register(host)
+
+    async def _register(self, host):
+        await self.cluster.fleet.add(host)
+
+        async def taint():
+            node = await self.cluster.client.get(NODES.untyped(), host.name)
+            key, effect = FOREIGN_TAINT.split(":")
+            taints = [*node["spec"].get("taints", ()), {"key": key, "effect": effect}]
+            guard = {"resourceVersion": node["metadata"]["resourceVersion"]}
+            patch = {"metadata": guard, "spec": {"taints": taints}}
+            return await self.cluster.client.patch(NODES, host.name, patch)
+
+        await until(taint)
+
+    async def _change_cards(self, host):
+        whole = self._whole[host.name]
+        cards = self._random.sample(whole.cards, self._random.randint(2, 4))
+        cards = [replace(card, fault=self._random.choice(["", "", "Xid79"])) for card in cards]
+        cards.sort(key=lambda card: card.address)
+        await self.cluster.fleet.change(replace(whole, cards=tuple(cards)))
+
+    async def _register_again(self, host):
+        await self.cluster.client.delete(NODES, host.name)
+        await self._register(host)
+
+    async def _replace_node(self, host):
+        del self._whole[host.name]
+        await self.retire(host.name)
+        await self._join()
+
+    async def _delete_device(self, host):
+        with contextlib.suppress(NotFound):
+            await self.cluster.client.delete(
+                DEVICES, f"{host.name}-gpu-{self._random.randrange(4)}"
+            )
+
+    def _refuse(self):
+        def refuse(_):
+            status = self._dice.choice([403, 409, 429, 500, 503, *[None] * 5])
+            return status and web.Response(status=status, headers={"Retry-After": "1"})
+
+        self.proxy.refuse = refuse
+
+    def _lose_answers(self):
+        async def hang_up(request):
+            if self._dice.random() < 0.5:
+                request.transport.abort()
+
+        self.proxy.after = hang_up
+
+    def _lag(self):
+        plural = self._random.choice(_WATCHED)
+        self.proxy.pace = lambda request: asyncio.sleep(0.5 * is_watch(request, plural))
+
+    def _expire(self):
+        self.proxy.refuse = lambda r: web.Response(status=410) if is_watch(r) else None
+        self.proxy.cut()
+
+    def _truncate(self):
+        self.proxy.cut(b'{"type":"DELE')
+
+    def _restart(self):
+        self.kill()
+        self.start()
