@@ -35,6 +35,7 @@ from gpu_control_plane.sandbox.machines import Machine
 AUTOMATIC = {"deviceApproval": {"mode": "Automatic"}}
 
 _IDLE_SECONDS = 60
+_PODS = 1000
 _CHANGES, _CHANGES_A_SECOND = 600, 20
 
 
@@ -194,7 +195,8 @@ async def webhook(bench: Bench, address: str) -> None:
     await bench.until("the webhook", lambda: process.get("/readyz"))
     await asyncio.sleep(2)
     times: dict[str, list[float]] = {"default": [], "kube-system": []}
-    for _ in range(1000):
+    cpu = process.cpu_seconds()
+    for _ in range(_PODS):
         for namespace, seconds in times.items():
             started = time.monotonic()
             pod = manifests.pod("probe", {"nvidia.com/gpu": "1"})
@@ -204,7 +206,10 @@ async def webhook(bench: Bench, address: str) -> None:
                 namespace == "default"
             )
     added = statistics.median(times["default"]) - statistics.median(times["kube-system"])
-    bench.record("The webhook adds, median", f"{1000 * added:.2f} ms")
+    own = (process.cpu_seconds() - cpu) / _PODS
+    bench.record(
+        "The webhook adds, median; its own CPU", f"{1000 * added:.2f} ms; {1000 * own:.2f} ms"
+    )
     await _stop(bench, process)
 
 

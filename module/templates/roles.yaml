@@ -1,6 +1,7 @@
 {{- define "gpu.whatExplainReads" -}}
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [gpu-control-plane-settings], verbs: [get]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpu-control-plane-controller], verbs: [get]}
 - {apiGroups: [nfd.k8s-sigs.io], resources: [nodefeatures], verbs: [list]}
 {{- end }}
 # Roles for people and scrapers. Deckhouse adds the annotated ones to its own access levels.

@@ -4,7 +4,6 @@ import asyncio
 import json
 import subprocess
 
-import pytest
 import yaml
 
 from gpu_control_plane.kube.daemon_sets import DAEMON_SETS
@@ -45,9 +44,13 @@ async def test_explain_names_each_fault_that_the_sandbox_injects(cluster):
     hosts = [machine(fault, H100, H100) for fault in FAULTS]
     await cluster.with_inventory(*hosts, machine("mig", A100, mig=("1g.10gb",) * 3), machine("cpu"))
     async with running(Kubelets(cluster.client, cluster.fleet).run()):
+        await cluster.decide("unapproved-card-gpu-0", approved=True)
         for fault, link in FAULTS.items():
             hint = (await ctl(cluster, "sandbox", "inject", fault, fault)).stdout
-            assert await first_broken(cluster, *hint.partition("gpuctl ")[2].split()) == link
+            assert (
+                await first_broken(cluster, *hint.splitlines()[0].partition("gpuctl ")[2].split())
+                == link
+            )
 
         text = (await ctl(cluster, "explain", "device", "lost-card-gpu-1", status=1)).stdout
         assert "the first broken link is PCI (CardsMissing)" in text
@@ -75,6 +78,13 @@ async def test_explain_names_each_fault_that_the_sandbox_injects(cluster):
             await ctl(cluster, "sandbox", "mend", fault)
             await cluster.until_device(f"{fault}-gpu-1", lambda d: d.status.state == "Discovered")
             await ctl(cluster, "explain", "node", fault)
+        await ctl(cluster, "sandbox", "mend", "unapproved-card")
+        devices = await cluster.devices("unapproved-card")
+        assert [device.spec.approved for device in devices.values()] == [True, None]
+
+        await ctl(cluster, "pause", "xid")
+        cluster.kubectl("cordon", "mig")
+        assert "Paused nodes: xid. Cordoned nodes: mig." in (await ctl(cluster, "status")).stdout
 
 
 async def test_explain_works_without_the_controller_and_names_what_is_not_there(cluster):
@@ -94,7 +104,7 @@ async def test_explain_works_without_the_controller_and_names_what_is_not_there(
 
 
 async def test_status_follows_changes_and_the_shell_completes_names(cluster):
-    await cluster.with_inventory(machine("n", T4, T4))
+    controller = await cluster.with_inventory(machine("n", T4, T4))
     env = environment(KUBECONFIG=str(cluster.plane.kubeconfig))
     output = cluster.folder / "frames"
     with (
@@ -108,6 +118,14 @@ async def test_status_follows_changes_and_the_shell_completes_names(cluster):
         finally:
             watch.terminate()
     assert watch.returncode == 0
+
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*GPUCTL, "status", "-w"], env=env, **pipes) as watch:
+        watch.stdout.close()
+        assert await asyncio.to_thread(watch.stderr.read) == b""
+
+    await controller.stop()
+    assert (await ctl(cluster, "status")).stdout.startswith("ControllerDown")
 
     words = {
         "_GPUCTL_COMPLETE": "complete_bash",
@@ -149,6 +167,7 @@ async def test_doctor_before_the_install(bare_cluster):
     for name, image in (
         ("nfd-worker", "r/node-feature-discovery:v0.16.4"),
         ("theirs", "nvidia/k8s-device-plugin:1"),
+        ("network", "nvidia/mellanox/sriov-network-device-plugin:1"),
     ):
         await cluster.client.create(DAEMON_SETS, running_image(name, image), "default")
     cluster.kubectl("create", "serviceaccount", "default")
@@ -156,7 +175,6 @@ async def test_doctor_before_the_install(bare_cluster):
     found = await findings(cluster)
     assert found.keys() == {
         "TooOld",
-        "NotRunning",
         "Collision",
         "WouldStrandDaemonSet",
         "OrdinaryPodsOnGPUNodes",
@@ -169,6 +187,7 @@ async def test_doctor_tries_the_webhook_and_names_bad_cards(cluster):
     host = machine("n", T4, T4)
     await cluster.with_inventory(host, machine("cpu"))
     webhook = await cluster.webhook()
+    await cluster.run(pod_with("logs", nodeName="n", tolerations=[{"operator": "Exists"}]))
     assert await findings(cluster, status=0) == {}
 
     await webhook.stop()
@@ -176,20 +195,23 @@ async def test_doctor_tries_the_webhook_and_names_bad_cards(cluster):
     assert (await findings(cluster)).keys() == {"Unreachable", "CardsMissing", "Xid79"}
 
 
-@pytest.mark.parametrize(("command", "status"), [(["doctor"], 1), (["explain", "node", "n"], 0)])
-async def test_a_denied_request_is_a_line_of_the_report(cluster, command, status):
-    await cluster.with_inventory(machine("n", T4))
-    user = command[0]
-    cluster.kubectl(
-        "create",
-        "clusterrolebinding",
-        user,
-        "--clusterrole=gpu-control-plane-viewer",
-        f"--user={user}",
-    )
+async def as_user(cluster, user, role):
+    cluster.kubectl("create", "clusterrolebinding", user, f"--clusterrole={role}", f"--user={user}")
     config = yaml.safe_load(cluster.plane.kubeconfig.read_text())
     config["users"][0]["user"]["as"] = user
-    await until(lambda: "gpudevices" in cluster.kubectl("auth", "can-i", "--list", f"--as={user}"))
-    lines = (await ctl(cluster, *command, status=status, kubeconfig=cluster.file(config))).stdout
-    assert "Denied: pods is forbidden" in lines
-    assert "BROKEN" not in lines
+    await until(lambda: "nodes" in cluster.kubectl("auth", "can-i", "--list", f"--as={user}"))
+    return cluster.file(config)
+
+
+async def test_a_denied_request_is_a_line_of_the_report_and_never_a_diagnosis(cluster):
+    await cluster.with_inventory(machine("n", T4))
+    viewer = await as_user(cluster, "viewer", "gpu-control-plane-viewer")
+    for command, status in ((["doctor"], 1), (["explain", "node", "n"], 0)):
+        lines = (await ctl(cluster, *command, status=status, kubeconfig=viewer)).stdout
+        assert "Denied: pods is forbidden" in lines
+        assert "BROKEN" not in lines
+
+    cluster.kubectl("create", "clusterrole", "only-nodes", "--verb=list", "--resource=nodes")
+    stranger = await as_user(cluster, "stranger", "only-nodes")
+    error = await ctl(cluster, "explain", "device", "n-gpu-0", status=1, kubeconfig=stranger)
+    assert "cannot read the record of n: gpudevices.gpu.deckhouse.io" in error.stderr

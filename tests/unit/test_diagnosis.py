@@ -16,7 +16,7 @@ from gpu_control_plane.cli.status_screen import screen
 from gpu_control_plane.diagnosis.chain import explain_node
 from gpu_control_plane.diagnosis.findings import first_broken
 from gpu_control_plane.diagnosis.health import check_certificate, check_kubernetes
-from gpu_control_plane.diagnosis.overview import overview
+from gpu_control_plane.diagnosis.overview import Circumstances, overview
 from gpu_control_plane.diagnosis.pods import ExplainedPod, explain_pod
 from gpu_control_plane.inventory.dry_run import foretell_pools
 from gpu_control_plane.kube.objects import with_metadata
@@ -60,6 +60,11 @@ def allocatable(world, amount):
         (lambda w: allocatable(w, "0"), "plugin", "NothingAllocatable"),
         (lambda w: allocatable(w, "1"), "plugin", "FewerAllocatable"),
         (lambda w: w.node.update(spec={"unschedulable": True}), "taint", "NodeCordoned"),
+        (
+            lambda w: w.taints.append({"key": "a", "effect": "NoExecute"}),
+            "taint",
+            "OtherTaints",
+        ),
         (lambda w: w.show(replace(HOST, has_driver=False)), "driver", "DriverNotLoaded"),
     ],
 )
@@ -90,11 +95,15 @@ def test_a_node_without_cards():
     assert first_broken(chain(World(machine("n"), ()))[0]).reason == "NodeFeatureMissing"
 
 
-def story(world, limits, status=None, **spec):
+def links_of(world, limits, status=None, **spec):
     manifest = pod_with("p", limits, **{"tolerations": BOTH} | spec) | {"status": status or {}}
     manifest["metadata"]["namespace"] = "ml"
     pod = msgspec.convert(manifest, ExplainedPod)
-    found = explain_pod(pod, [world.view()], pools_of(world), world.settings)
+    return explain_pod(pod, [world.view()], pools_of(world), world.settings)
+
+
+def story(*args, **spec):
+    found = links_of(*args, **spec)
     return {finding.reason: finding.message for finding in found if finding.result != "ok"}
 
 
@@ -108,8 +117,10 @@ def training(held=0):
         (training, {"gpu.deckhouse.io/trainig": "1"}, "UnknownResource", f"Did you mean {POOL}?"),
         (training, {"nvidia.com/gpus": "1"}, "UnknownResource", "Did you mean nvidia.com/gpu?"),
         (training, {POOL: "3"}, "LargerThanAnyNode", "no node has more than 2"),
-        (training, {"nvidia.com/gpu": "1"}, "NothingAllocatable", "No node offers"),
-        (training, {"example.com/fpga": "1"}, "NoGPU", "for no GPU"),
+        (training, {POOL: "1k"}, "LargerThanAnyNode", "asks for 1000"),
+        (training, {"amd.com/gpu": "1"}, "NoGPU", "for no NVIDIA GPU"),
+        (training, {"nvidia.com/gpu": "1"}, "NothingAllocatable", "offers nvidia.com/gpu now"),
+        (training, {"example.com/fpga": "1"}, "NoGPU", "for no NVIDIA GPU"),
         (lambda: training(2), {POOL: "1"}, "PoolFull", "pods hold all 2"),
         (lambda: training(1), {POOL: "2"}, "Fragmented", "1 of gpu.deckhouse.io/training are free"),
         (
@@ -128,6 +139,46 @@ def training(held=0):
 )
 def test_what_only_we_know_of_a_pending_pod(world, limits, reason, words):
     assert words in story(world(), limits)[reason]
+
+
+@pytest.mark.parametrize(
+    ("node", "spec", "words"),
+    [
+        ({"unschedulable": True}, {}, "n (cordoned)"),
+        ({"taints": [{"key": "team", "effect": "NoSchedule"}]}, {}, "n (tainted team:NoSchedule)"),
+        ({}, {"nodeSelector": {"zone": "b"}}, "n (outside the pod's node selector"),
+    ],
+)
+def test_free_cards_where_the_pod_cannot_go(node, spec, words):
+    world = training()
+    world.node["spec"], world.taints = node, node.get("taints", [])
+    assert words in story(world, {POOL: "1"}, **spec)["NodesExcluded"]
+    assert story(world, {POOL: "1"}, tolerations=[{"operator": "Exists"}]).keys() == {"NotTried"}
+
+
+def test_the_scheduler_is_the_broken_link_where_we_know_no_cause():
+    refusal = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+    status = {"conditions": [refusal | {"message": "1 Insufficient cpu."}]}
+    assert first_broken(links_of(training(), {POOL: "1"}, status)).check == "scheduler"
+    assert first_broken(links_of(training(2), {POOL: "1"}, status)).check == "pool"
+
+
+def test_a_lost_card_is_where_to_look_when_no_node_is_large_enough():
+    world = World(HOST).settle()
+    world.show(HOST.without(1)).settle()
+    allocatable(world, "1")
+    first = first_broken(links_of(world, {"nvidia.com/gpu": "2"}))
+    assert (first.reason, first.command) == ("LargerThanAnyNode", "gpuctl explain node n")
+
+    running = first_broken(
+        links_of(world, {"nvidia.com/gpu": "1"}, {"phase": "Running"}, nodeName="n")
+    )
+    assert running.message == "Its node is in trouble: n-gpu-1 (missing)."
+
+
+def test_a_failed_pod_is_quoted():
+    status = {"phase": "Failed", "reason": "Evicted", "message": "low on memory"}
+    assert "low on memory" in story(training(), {POOL: "1"}, status, nodeName="n")["Evicted"]
 
 
 def test_a_missing_toleration():
@@ -156,7 +207,7 @@ def test_an_old_kubernetes():
     assert [check_kubernetes(v).reason for v in ("v1.29.9-gke.1", "v1.30.0+k3s1")] == ["TooOld", ""]
 
 
-def status_of(worlds, copies=1, pools=(), width=80, everything=False):
+def status_of(worlds, copies=1, pools=(), width=80, everything=False, **facts):
     states, devices = [], []
     for n in range(copies):
         for world in worlds:
@@ -166,7 +217,11 @@ def status_of(worlds, copies=1, pools=(), width=80, everything=False):
                 msgspec.structs.replace(d, status=msgspec.structs.replace(d.status, node_name=name))
                 for d in world.devices.values()
             )
-    return unstyled(screen(overview(states, devices, pools), width, everything=everything))
+    return unstyled(
+        screen(
+            overview(states, devices, pools, Circumstances(**facts)), width, everything=everything
+        )
+    )
 
 
 def test_the_screen_of_a_small_fleet():
@@ -189,6 +244,15 @@ def test_the_screen_of_a_small_fleet():
         "a o    b X?.",
         "X Faulted  ? Missing  o Ready  . Discovered",
     ]
+
+
+def test_the_screen_names_nodes_that_are_set_aside_and_a_silent_controller():
+    worlds = [World(replace(machine(name, T4), has_driver=False)).settle() for name in "ab"]
+    worlds[1].labels["gpu.deckhouse.io/enabled"] = "false"
+    text = status_of([w.settle() for w in worlds], paused=["a"], cordoned=["a", "cpu"])
+    assert text.startswith("No problems.")
+    assert "Paused nodes: a. Cordoned nodes: a. Unmanaged nodes: b." in text
+    assert status_of(worlds, controller_is_down=True).startswith("ControllerDown")
 
 
 def test_5000_nodes_fit_one_screen_and_the_worst_are_on_it():

@@ -19,22 +19,37 @@ def pool_names(ctx: typer.Context, incomplete: str) -> list[str]:
     return _names(ctx, "GPUPool", incomplete)
 
 
+def pod_names(ctx: typer.Context, incomplete: str) -> list[str]:
+    return _names(ctx, "Pod", incomplete)
+
+
+def state_names(incomplete: str) -> list[str]:
+    from gpu_control_plane.api.device import DeviceState
+
+    return [state.value for state in DeviceState if state.startswith(incomplete)]
+
+
 def _names(ctx: typer.Context, kind: str, prefix: str) -> list[str]:
     import asyncio
     from pathlib import Path
 
     from gpu_control_plane.api.names import API_VERSION
     from gpu_control_plane.cli.runtime import with_client
+    from gpu_control_plane.kube.client import Client, Query
     from gpu_control_plane.kube.objects import Object, Resource, decoder
 
-    resource = Resource(API_VERSION, kind, f"{kind.lower()}s", decoder(Object))
+    resource = Resource(
+        "v1" if kind == "Pod" else API_VERSION, kind, f"{kind.lower()}s", decoder(Object)
+    )
+
+    async def listed(client: Client) -> list[Object]:
+        namespace = ctx.params.get("namespace") or client.default_namespace
+        query = Query(namespace if kind == "Pod" else "")
+        return await asyncio.wait_for(client.list(resource, query), _SECONDS)
+
     kubeconfig = ctx.params.get("kubeconfig")
     try:
-        found = with_client(
-            kubeconfig and Path(kubeconfig),
-            ctx.params.get("context"),
-            lambda client: asyncio.wait_for(client.list(resource), _SECONDS),
-        )
+        found = with_client(kubeconfig and Path(kubeconfig), ctx.params.get("context"), listed)
     except (Error, TimeoutError):
         return []
     return [obj.metadata.name for obj in found if obj.metadata.name.startswith(prefix)]

@@ -17,12 +17,12 @@ from gpu_control_plane.cli.options import Format
 from gpu_control_plane.cli.squatters import find_squatters
 from gpu_control_plane.cli.survey import Survey
 from gpu_control_plane.diagnosis import health, neighbours
-from gpu_control_plane.diagnosis.findings import Finding, Result, broken, fine, unknown
+from gpu_control_plane.diagnosis.findings import Finding, Result, broken, fine, note, unknown
 from gpu_control_plane.diagnosis.neighbours import Workload
 from gpu_control_plane.inventory.sources.features import FEATURES
 from gpu_control_plane.inventory.view import NodeView
 from gpu_control_plane.kube.errors import APIError, Refused
-from gpu_control_plane.kube.names import counted, some
+from gpu_control_plane.kube.names import counted
 from gpu_control_plane.kube.objects import Resource, decoder
 
 _DAEMON_SETS = Resource("apps/v1", "DaemonSet", "daemonsets", decoder(Workload))
@@ -38,7 +38,7 @@ _PROBE = {
                 "name": "probe",
                 "image": "probe",
                 "resources": {
-                    "limits": {f"{NVIDIA_RESOURCE}.shared": "1", "cpu": "1m", "memory": "1Mi"}
+                    "limits": {f"{NVIDIA_RESOURCE}.shared": "1", "cpu": "250m", "memory": "256Mi"}
                 },
                 "securityContext": {
                     "allowPrivilegeEscalation": False,
@@ -69,7 +69,7 @@ async def _examine(survey: Survey) -> list[Finding]:
     daemon_sets, deployments = await survey.all(_DAEMON_SETS), await survey.all(_DEPLOYMENTS)
 
     def could_read(*kinds: str) -> bool:
-        return survey.denied.isdisjoint(kinds)
+        return survey.denied.keys().isdisjoint(kinds)
 
     findings = [health.check_kubernetes(server["gitVersion"])]
     if could_read(FEATURES.kind, "DaemonSet"):
@@ -102,7 +102,11 @@ async def _webhook(survey: Survey, settings: Settings) -> Finding:
     try:
         pod = await survey.client.create(STORED_PODS, _PROBE, "default", dry_run=True)
     except APIError as error:
-        return unknown("webhook", "Denied", f"A dry run of a GPU pod was refused: {error}")
+        message = f"A dry run of a GPU pod was refused: {error}"
+        if "cannot create resource" in str(error):
+            return unknown("webhook", "Denied", message)
+        # A quota or a policy of that namespace says nothing about us.
+        return note("webhook", "NotProbed", message)
     if mutate_gpu_pod(pod.spec, settings):
         message = (
             "A dry run of a GPU pod came back unchanged, so the API server cannot call it. "
@@ -124,15 +128,8 @@ async def _squatters(survey: Survey, views: list[NodeView], settings: Settings) 
     except Refused as error:
         survey.deny("squatters", error)
         return []
-    names = [
-        f"{pod.metadata.namespace}/{pod.metadata.name}"
-        for pod, _ in found
-        if pod.metadata.namespace != survey.namespace
-    ]
-    if not names:
-        return [fine("squatters", "No ordinary pod sits on a GPU node.")]
-    message = f"A taint moves no pod, and these sit on GPU nodes without a GPU: {some(names)}."
-    return [broken("squatters", "OrdinaryPodsOnGPUNodes", message, "gpuctl squatters")]
+    pods = [pod for pod, _ in found if pod.metadata.namespace != survey.namespace]
+    return [neighbours.check_squatters(pods, settings)]
 
 
 def _is_reserved(view: NodeView) -> bool:

@@ -7,8 +7,8 @@ import typer
 
 from gpu_control_plane.api.device import DEVICES
 from gpu_control_plane.api.names import Hold, NodeCondition, split_device_name
-from gpu_control_plane.api.node_state import GPUNodeState
-from gpu_control_plane.api.pool import GPUPool
+from gpu_control_plane.api.node_state import NODE_STATES, GPUNodeState
+from gpu_control_plane.api.pool import POOLS, GPUPool
 from gpu_control_plane.cli.documents import print_document
 from gpu_control_plane.cli.findings import lines
 from gpu_control_plane.cli.options import Format
@@ -16,13 +16,14 @@ from gpu_control_plane.cli.survey import Survey
 from gpu_control_plane.cli.terminal import paragraph, printable, styled
 from gpu_control_plane.diagnosis.chain import explain_node
 from gpu_control_plane.diagnosis.counts import Counts
-from gpu_control_plane.diagnosis.findings import Finding, Result, first_broken, note
+from gpu_control_plane.diagnosis.findings import Finding, Result, first_broken, note, unknown
 from gpu_control_plane.diagnosis.pods import ExplainedPod, explain_pod
 from gpu_control_plane.errors import Error
 from gpu_control_plane.inventory.dry_run import views_of
 from gpu_control_plane.inventory.sources.features import FEATURES
 from gpu_control_plane.inventory.view import NodeView
 from gpu_control_plane.kube.conditions import find
+from gpu_control_plane.kube.core import NODES
 from gpu_control_plane.kube.errors import NotFound
 from gpu_control_plane.kube.objects import Resource, decoder
 
@@ -41,14 +42,18 @@ async def node(survey: Survey, name: str, output: Format, only: str = "") -> Non
         None,
     )
     if view is None:
-        cause = survey.denials[0].message if "Node" in survey.denied else f"there is no Node {name}"
-        raise Error(f"{cause}; `gpuctl nodes` lists the GPU nodes")
+        if denial := survey.denied.get(NODES.kind):
+            raise Error(denial)
+        guess = _guess(name, [state.metadata.name for state in await survey.all(NODE_STATES)])
+        raise Error(f"there is no Node {name}{guess or '; `gpuctl nodes` lists the GPU nodes'}")
+    needed = (DEVICES, NODE_STATES) if view.state else (DEVICES, NODE_STATES, FEATURES)
+    if denial := next((survey.denied[r.kind] for r in needed if r.kind in survey.denied), None):
+        raise Error(f"cannot read the record of {name}: {denial}")
 
     missing = view.state.status.missing_devices if view.state else ()
     known = [*(device.metadata.name for device in view.devices), *(entry.name for entry in missing)]
     if only and only not in known:
-        guess = "".join(f"; did you mean {m}?" for m in difflib.get_close_matches(only, known, 1))
-        raise Error(f"there is no GPUDevice {only}{guess}")
+        raise Error(f"there is no GPUDevice {only}{_guess(only, known)}")
 
     pools = [obj for obj in objects if isinstance(obj, GPUPool)]
     findings, counts = explain_node(view, pools, settings, now, only)
@@ -56,7 +61,17 @@ async def node(survey: Survey, name: str, output: Format, only: str = "") -> Non
     if _gist(stored) != _gist(view):
         message = "Its record lags behind this, which is what it would write. Is it running?"
         findings.append(note("controller", "Behind", message, "gpuctl doctor"))
-    _report(only or name, [*findings, *survey.denials], counts, output)
+    if POOLS.kind in survey.denied:
+        hidden = unknown("pool", "Denied", "The pools cannot be read.")
+        findings = [hidden if finding.check == "pool" else finding for finding in findings]
+    is_counted = FEATURES.kind not in survey.denied
+    _report(only or name, [*findings, *survey.denials], counts if is_counted else None, output)
+
+
+def _guess(name: str, known: list[str]) -> str:
+    return "".join(
+        f"; did you mean {match}?" for match in difflib.get_close_matches(name, known, 1)
+    )
 
 
 def _gist(view: NodeView) -> object:
@@ -83,7 +98,7 @@ async def pod(survey: Survey, name: str, namespace: str | None, output: Format) 
     objects = await survey.inputs(found.spec.node_name, skip=FEATURES)
     pools = [obj for obj in objects if isinstance(obj, GPUPool)]
     findings = explain_pod(found, views_of(objects, survey.namespace), pools, settings)
-    if survey.denied & {"Node", DEVICES.kind, "GPUPool"}:
+    if survey.denied.keys() & {NODES.kind, DEVICES.kind, POOLS.kind}:
         # What looks absent may only be hidden.
         findings = [f for f in findings if f.check in ("scheduler", "kubelet", "toleration")]
     _report(f"{namespace}/{name}", [*findings, *survey.denials], None, output)

@@ -49,6 +49,8 @@ class Filter(NamedTuple):
             )
         except KeyError as error:
             problem = f"{error} is not one of {', '.join(DeviceState)}"
+            if error.args == ("missing",):
+                problem += "; a missing card has no GPUDevice, so see `gpuctl nodes`"
             raise typer.BadParameter(problem, param_hint="--state") from error
         return cls(each(nodes), chosen, each(pools), labels or "")
 

@@ -7,7 +7,13 @@ from typing import Annotated
 import typer
 
 from gpu_control_plane.api.names import NAMESPACE
-from gpu_control_plane.cli.completion import device_names, node_names, pool_names
+from gpu_control_plane.cli.completion import (
+    device_names,
+    node_names,
+    pod_names,
+    pool_names,
+    state_names,
+)
 from gpu_control_plane.cli.options import (
     Config,
     Context,
@@ -35,7 +41,12 @@ OfNodes = Annotated[
 ]
 InStates = Annotated[
     list[str] | None,
-    typer.Option("--state", metavar="STATE", help="Only with cards in this state. Repeatable."),
+    typer.Option(
+        "--state",
+        metavar="STATE",
+        autocompletion=state_names,
+        help="Only with cards in this state. Repeatable.",
+    ),
 ]
 InPools = Annotated[
     list[str] | None,
@@ -58,6 +69,7 @@ def status(
     ] = False,
     everything: Annotated[bool, typer.Option("--all", help="Do not cut it to one screen.")] = False,
     output: Output = Format.TABLE,
+    namespace: Namespace = NAMESPACE,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
@@ -69,12 +81,14 @@ def status(
 
     if not watch:
         runtime.with_client(
-            kubeconfig, context, lambda c: show_status(c, output, everything=everything)
+            kubeconfig, context, lambda c: show_status(c, namespace, output, everything=everything)
         )
         return
     runtime.start_logging(logging.CRITICAL)
     with contextlib.suppress(runtime.Stopped):
-        runtime.with_client(kubeconfig, context, lambda c: watch_status(c, everything=everything))
+        runtime.with_client(
+            kubeconfig, context, lambda c: watch_status(c, namespace, everything=everything)
+        )
 
 
 @app.command(epilog=example("devices --pool training --state InUse"))
@@ -219,7 +233,7 @@ def explain_device(
 
 @explain_app.command("pod", epilog=example("explain pod train-0 -n ml"))
 def explain_pod(
-    name: Annotated[str, typer.Argument(metavar="[NAMESPACE/]POD")],
+    name: Annotated[str, typer.Argument(metavar="[NAMESPACE/]POD", autocompletion=pod_names)],
     namespace: Annotated[
         str | None,
         typer.Option("--namespace", "-n", metavar="NS", help="The pod's. Default: the context's."),

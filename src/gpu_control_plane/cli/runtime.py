@@ -35,7 +35,7 @@ def run(work: Coroutine[Any, Any, T]) -> T:
             raise Stopped("interrupted") from None
         except ExceptionGroup as group:
             # Task groups wrap an error, although its message is all that a user needs.
-            expected, unexpected = group.split(Error)
+            expected, unexpected = group.split((Error, BrokenPipeError))
             if unexpected:
                 raise
             first: Exception | None = expected

@@ -46,6 +46,7 @@ def inject(
 
     command = with_client(kubeconfig, context, lambda client: faults.inject(client, node, fault))
     typer.echo(f"{node} has the fault {fault}. Try: {command}")
+    typer.echo(f"To undo it: gpuctl sandbox mend {node}")
 
 
 @sandbox_app.command(epilog=example("sandbox mend sim-h100-1"))

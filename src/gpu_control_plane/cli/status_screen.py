@@ -21,10 +21,12 @@ def screen(fleet: Overview, width: int, *, everything: bool) -> str:
     cards = sum(n for state, n in fleet.totals.items() if state != MISSING)
     totals = ", ".join(f"{n}_{state}" for state, n in fleet.totals.items())
     headline = f"{counted(cards, 'card')} on {counted(len(fleet.nodes), 'node')}"
+    aside = " ".join(f"{why} nodes: {some(names, 2)}." for why, names in fleet.set_aside.items())
     sections = (
         _problems(fleet, width, most["problems"]),
         # A number stays on its word's line.
         (line.replace("_", " ") for line in _wrapped(f"{headline}: {totals}".rstrip(": "), width)),
+        _wrapped(aside, width),
         _models(fleet, width, most["models"]),
         _pools(fleet, width, most["pools"]),
         _map(fleet, width, most["map"]),

@@ -29,16 +29,18 @@ class Survey:
         self._given = given
         self.client = client
         self.namespace = namespace
-        self.denials: list[Finding] = []
-        self.denied: set[str] = set()
+        self.denied: dict[str, str] = {}
+        """The API server's words, by what it refused."""
         self.unserved: set[str] = set()
         self.version: str | None = None
         """The chart's, once the settings are read."""
 
+    @property
+    def denials(self) -> list[Finding]:
+        return [unknown("access", "Denied", message) for message in self.denied.values()]
+
     def deny(self, what: str, error: Exception) -> None:
-        if what not in self.denied:
-            self.denials.append(unknown("access", "Denied", str(error)))
-        self.denied.add(what)
+        self.denied.setdefault(what, str(error))
 
     async def all(self, resource: Resource[T], query: Query = EVERYTHING) -> list[T]:
         try:

@@ -20,6 +20,7 @@ from gpu_control_plane.api.pool import GPUPool
 from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.diagnosis.counts import Counts, count_cards
 from gpu_control_plane.diagnosis.findings import Finding, broken, fine, note, unknown
+from gpu_control_plane.diagnosis.supply import foreign_taints
 from gpu_control_plane.inventory.catalog import title
 from gpu_control_plane.inventory.eligibility import matches
 from gpu_control_plane.inventory.snapshot import take_snapshot
@@ -27,7 +28,6 @@ from gpu_control_plane.inventory.view import NodeView
 from gpu_control_plane.kube.conditions import Condition, find
 from gpu_control_plane.kube.core import Node
 from gpu_control_plane.kube.names import counted, some
-from gpu_control_plane.kube.scheduling import PREFER_NO_SCHEDULE
 
 _ABOUT_LABELS = ("LabelDrift", "MalformedLabel")
 _ABOUT_OTHERS = (*_ABOUT_LABELS, "MalformedReport", "DriverSeesFewer")
@@ -191,7 +191,9 @@ def _health(case: _Case) -> Finding:
         names = _names([device for device, _ in faulted])
         others = f" Also faulted: {some(names[1:])}." if names[1:] else ""
         message = f"{names[0]} has the fault {healthy.reason}: {healthy.message}.{others}"
-        return broken("health", healthy.reason, message, f"gpuctl acknowledge {' '.join(names)}")
+        # To acknowledge a fault mends nothing, so that is not the next step.
+        command = f"kubectl drain {case.name} --ignore-daemonsets   # then reboot it"
+        return broken("health", healthy.reason, message, command)
     if cordoned := _names([device for device in case.devices if device.spec.cordoned]):
         found = broken if case.serves_pools else note
         effect = "" if case.serves_pools else " NVIDIA's plugin cannot honour that."
@@ -235,7 +237,8 @@ def _plugin(case: _Case) -> Finding:
             "plugin", "FewerAllocatable" if offered else "NothingAllocatable", message, command
         )
     if stack.status == "False":
-        return note("plugin", stack.reason, f"{who} offers {amounts}. {stack.message}")
+        command = f"kubectl --namespace {case.view.namespace} get pods --output wide"
+        return note("plugin", stack.reason, f"{who} offers {amounts}. {stack.message}", command)
     return fine("plugin", f"{who} offers {amounts}.")
 
 
@@ -283,14 +286,12 @@ def _taint(case: _Case) -> Finding:
         return broken(
             "taint", "NodeCordoned", "The node is cordoned.", f"kubectl uncordon {case.name}"
         )
-    ours = case.settings.isolation.taint.key
-    others = [
-        taint
-        for taint in node.spec.taints
-        if taint.effect != PREFER_NO_SCHEDULE and (taint.key != ours or taint.effect == "NoExecute")
-    ]
-    if others:
-        found = broken if any(t.key.startswith("node.kubernetes.io/") for t in others) else note
+    if others := foreign_taints(node, case.settings.isolation.taint.key):
+        # Any other taint may be meant to reserve the node for some pods.
+        empties = (
+            t.effect == "NoExecute" or t.key.startswith("node.kubernetes.io/") for t in others
+        )
+        found = broken if any(empties) else note
         message = f"A GPU pod must itself tolerate {some(list(map(str, others)))}."
         return found("taint", "OtherTaints", message, f"kubectl describe node {case.name}")
     if isolated.reason in HOLDS:

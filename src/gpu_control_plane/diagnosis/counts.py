@@ -1,5 +1,6 @@
 """A node's cards as each layer counts them."""
 
+import re
 from collections.abc import Mapping
 
 from gpu_control_plane.api.names import GPU_RESOURCE_PREFIXES, NVIDIA_RESOURCES
@@ -8,6 +9,8 @@ from gpu_control_plane.inventory.view import NodeView
 from gpu_control_plane.kube.objects import Value
 
 _UNSEEN = ("Lost", "SkippedByDriver", "Unresponsive")
+_SUFFIXES = {"": 1, "k": 10**3, "M": 10**6, "G": 10**9, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30}
+_WHOLE = re.compile(f"([0-9]{{1,19}})({'|'.join(_SUFFIXES)})")
 
 
 class Counts(Value, frozen=True, omit_defaults=False):
@@ -20,12 +23,17 @@ class Counts(Value, frozen=True, omit_defaults=False):
     why_allocatable_differs: tuple[str, ...]
 
 
+def extended_amounts(amounts: Mapping[str, object]) -> dict[str, int]:
+    """Extended resources are whole numbers, and the API server writes 1000 as `1k`."""
+    matches = ((name, _WHOLE.fullmatch(str(amounts[name]))) for name in sorted(amounts))
+    return {name: int(m[1]) * _SUFFIXES[m[2]] for name, m in matches if m and "/" in name}
+
+
 def gpu_amounts(amounts: Mapping[str, str]) -> dict[str, int]:
     return {
-        name: int(amount.removesuffix("k")) * (1000 if amount.endswith("k") else 1)
-        for name, amount in sorted(amounts.items())
+        name: amount
+        for name, amount in extended_amounts(amounts).items()
         if name in NVIDIA_RESOURCES or name.startswith(GPU_RESOURCE_PREFIXES)
-        if amount.removesuffix("k").isdecimal()
     }
 
 

@@ -8,7 +8,7 @@ from datetime import datetime
 
 from cryptography import x509
 
-from gpu_control_plane.api.names import CONTROLLER, MODULE, WEBHOOK
+from gpu_control_plane.api.names import CONTROLLER, MODULE, PAUSED_LABEL, WEBHOOK
 from gpu_control_plane.diagnosis.findings import Finding, broken, fine, note
 from gpu_control_plane.diagnosis.neighbours import Workload
 from gpu_control_plane.diagnosis.problems import problems_of
@@ -69,6 +69,13 @@ def check_certificate(configuration: JSON, now: datetime) -> Finding:
 
 
 def check_cards(views: Sequence[NodeView]) -> Iterator[Finding]:
+    paused = [
+        v.node_name
+        for v in views
+        if v.state and v.node and v.node.metadata.labels.get(PAUSED_LABEL) == "true"
+    ]
+    if paused:
+        yield note("cards", "Paused", f"Not judged: {some(paused)}.", f"gpuctl resume {paused[0]}")
     states = [view.state for view in views if view.state]
     devices = [device for view in views for device in view.devices]
     # Before the install, no node has an agent.
@@ -77,7 +84,7 @@ def check_cards(views: Sequence[NodeView]) -> Iterator[Finding]:
     )
     problems = [
         broken("cards", p.reason, f"{some(p.subjects)}: {p.message}", p.command)
-        for p in problems_of(states, devices, ())
+        for p in problems_of(states, devices, (), paused)
         if installed or p.reason != "AgentReportMissing"
     ]
     yield from problems or [

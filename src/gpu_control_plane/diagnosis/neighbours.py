@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from gpu_control_plane.admission.pods import StoredPod
 from gpu_control_plane.api.names import HOLDS, NodeCondition, serves_pools
 from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.diagnosis.findings import Finding, broken, fine, note
@@ -14,6 +15,7 @@ from gpu_control_plane.kube.conditions import find
 from gpu_control_plane.kube.daemon_sets import DaemonSet
 from gpu_control_plane.kube.names import counted, some
 from gpu_control_plane.kube.objects import Object, Value
+from gpu_control_plane.kube.scheduling import tolerated
 
 _OLDEST_NFD = (0, 17)
 _NFD = re.compile("node-feature-discovery|nfd-(worker|master)")
@@ -26,6 +28,8 @@ _RIVALS = {
         "nvidia.*device-plugin(?!-mps)|dra-driver.*(gpu|nvidia)|hami-device"
     ),
 }
+# NVIDIA also makes device plugins for its network cards.
+_NETWORK = re.compile("sriov|rdma|mellanox")
 _SWITCHES = {
     "mig-manager": "migManager",
     "dcgm-exporter": "dcgmExporter",
@@ -100,7 +104,9 @@ def check_nfd(
     ]
     for workload in (*workers, *masters):
         status = workload.status
-        is_up = status.number_ready >= max(status.desired_number_scheduled, 1)
+        # A DaemonSet that selects no node is idle, if another one reports.
+        least = 0 if has_reported and workload in workers else 1
+        is_up = status.number_ready >= max(status.desired_number_scheduled, least)
         if not (is_up or status.available_replicas):
             pods = f"kubectl --namespace {workload.metadata.namespace} get pods"
             problems.append(
@@ -127,7 +133,10 @@ def check_other_stacks(
             (c for text in texts for c, rival in _RIVALS.items() if rival.search(text)), None
         )
         rival = placements.get(workload.full_name)
-        if twin is None or rival is None or workload.metadata.namespace == views[0].namespace:
+        is_harmless = workload.metadata.namespace == views[0].namespace or workload.mentions(
+            _NETWORK
+        )
+        if twin is None or rival is None or is_harmless:
             continue
         switch = _SWITCHES.get(twin, twin)
         enabled = msgspec.to_builtins(settings.bootstrap)[switch]["enabled"]
@@ -194,3 +203,19 @@ def check_isolation(views: Sequence[NodeView], settings: Settings) -> Iterator[F
         yield fine("daemonsets", "The taint strands none.")
     for (reason, message), names in holds.items():
         yield note("isolation", reason, f"On {some(names)}: {message}")
+
+
+def check_squatters(pods: Sequence[StoredPod], settings: Settings) -> Finding:
+    def names(chosen: Sequence[StoredPod]) -> str:
+        return some([f"{pod.metadata.namespace}/{pod.metadata.name}" for pod in chosen])
+
+    taint = settings.isolation.taint.as_taint()
+    if strays := [pod for pod in pods if not tolerated(taint, pod.spec.tolerations)]:
+        message = (
+            f"A taint moves no pod, and these sit on GPU nodes without a GPU: {names(strays)}."
+        )
+        return broken("squatters", "OrdinaryPodsOnGPUNodes", message, "gpuctl squatters")
+    if pods:
+        message = f"These have no GPU, but tolerate the taint: {names(pods)}."
+        return note("squatters", "ToleratingPods", message, "gpuctl squatters")
+    return fine("squatters", "No ordinary pod sits on a GPU node.")

@@ -2,19 +2,34 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from gpu_control_plane.api.device import DeviceState, GPUDevice
 from gpu_control_plane.api.hardware import Hardware
-from gpu_control_plane.api.names import split_device_name
+from gpu_control_plane.api.names import CONTROLLER, split_device_name
 from gpu_control_plane.api.node_state import GPUNodeState
 from gpu_control_plane.api.pool import Capacity, GPUPool
-from gpu_control_plane.diagnosis.problems import Problem, problems_of
+from gpu_control_plane.diagnosis.problems import Problem, problems_of, unmanaged
 from gpu_control_plane.inventory.catalog import described
+from gpu_control_plane.kube.lease import Lease
 from gpu_control_plane.kube.objects import Value
 
 MISSING = "Missing"
 # The worst first.
 STATES = (DeviceState.FAULTED.value, MISSING, *(s.value for s in list(DeviceState)[1:]))
+
+
+# Well above the lease's own duration, because our clock is not the controller's.
+_SILENCE = timedelta(minutes=1)
+
+
+class Circumstances(NamedTuple):
+    """What the record itself does not tell."""
+
+    paused: Sequence[str] = ()
+    cordoned: Sequence[str] = ()
+    controller_is_down: bool = False
 
 
 class Overview(Value, frozen=True, omit_defaults=False):
@@ -24,10 +39,20 @@ class Overview(Value, frozen=True, omit_defaults=False):
     pools: dict[str, Capacity]
     nodes: dict[str, list[str]]
     """The state of each card, by slot."""
+    set_aside: dict[str, list[str]]
+    """The nodes that are paused, cordoned or unmanaged."""
+
+
+def has_lapsed(lease: Lease, now: datetime) -> bool:
+    renewed = lease.spec.renew_time
+    return not lease.spec.holder_identity or renewed is None or now - renewed > _SILENCE
 
 
 def overview(
-    states: Sequence[GPUNodeState], devices: Sequence[GPUDevice], pools: Sequence[GPUPool]
+    states: Sequence[GPUNodeState],
+    devices: Sequence[GPUDevice],
+    pools: Sequence[GPUPool],
+    circumstances: Circumstances,
 ) -> Overview:
     states = [state for state in states if not state.status.node_gone_since]
     cards = [
@@ -45,8 +70,17 @@ def overview(
     for node, _, hardware, state in sorted(cards, key=lambda card: split_device_name(card[1])[1]):
         models[_model(hardware)][state] += 1
         nodes.setdefault(node, []).append(state)
+    problems = problems_of(states, devices, pools, circumstances.paused)
+    if circumstances.controller_is_down:
+        message = "No replica holds its lease, so all this may be out of date."
+        problems.insert(0, Problem("ControllerDown", (CONTROLLER,), message, "gpuctl doctor"))
+    aside = {
+        "Paused": [name for name in circumstances.paused if name in nodes],
+        "Cordoned": [name for name in circumstances.cordoned if name in nodes],
+        "Unmanaged": unmanaged(states),
+    }
     return Overview(
-        problems_of(states, devices, pools),
+        problems,
         _in_order(sum(models.values(), Counter[str]())),
         {
             model: _in_order(models[model])
@@ -54,6 +88,7 @@ def overview(
         },
         {pool.metadata.name: pool.status.capacity or Capacity() for pool in pools},
         nodes,
+        {why: names for why, names in aside.items() if names},
     )
 
 

@@ -29,14 +29,30 @@ class Problem(Value, frozen=True, omit_defaults=False):
 
 
 def problems_of(
-    states: Iterable[GPUNodeState], devices: Iterable[GPUDevice], pools: Iterable[GPUPool]
+    states: Iterable[GPUNodeState],
+    devices: Iterable[GPUDevice],
+    pools: Iterable[GPUPool],
+    paused: Iterable[str],
 ) -> list[Problem]:
+    """Like the alerts, it leaves out the nodes that are paused or unmanaged."""
+    states = list(states)
+    muted = {*paused, *unmanaged(states)}
+    devices = (device for device in devices if device.status.node_name not in muted)
+    states = [state for state in states if state.metadata.name not in muted]
     groups: dict[str, list[Problem]] = {}
-    for problem in (*_of_devices(devices), *_of_nodes(list(states)), *_of_pools(pools)):
+    for problem in (*_of_devices(devices), *_of_nodes(states), *_of_pools(pools)):
         groups.setdefault(problem.reason, []).append(problem)
     return [
         Problem(reason, tuple(p.subjects[0] for p in group), group[0].message, group[0].command)
         for reason, group in groups.items()
+    ]
+
+
+def unmanaged(states: Iterable[GPUNodeState]) -> list[str]:
+    return [
+        state.metadata.name
+        for state in states
+        if is_true(state.status.conditions, NodeCondition.MANAGED_DISABLED)
     ]
 
 
@@ -52,11 +68,7 @@ def _of_nodes(states: list[GPUNodeState]) -> Iterator[Problem]:
         for state in states:
             status, name = state.status, state.metadata.name
             condition = find(status.conditions, type_)
-            if (
-                not condition
-                or status.node_gone_since
-                or is_true(status.conditions, NodeCondition.MANAGED_DISABLED)
-            ):
+            if not condition or status.node_gone_since:
                 continue
             if condition.status == TROUBLE[type_] or (
                 condition.status == "Unknown" and type_ in _MUST_BE_KNOWN

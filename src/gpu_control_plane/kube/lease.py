@@ -27,6 +27,7 @@ class LeaseSpec(Value, frozen=True):
     holder_identity: str = ""
     lease_duration_seconds: int = 0
     lease_transitions: int = 0
+    renew_time: datetime | None = None
 
 
 class Lease(Object, frozen=True):

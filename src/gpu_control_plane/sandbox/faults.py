@@ -6,9 +6,18 @@ They are asked for in an annotation on the Node, which the sandbox's simulated k
 import contextlib
 from collections.abc import Collection
 from dataclasses import replace
+from typing import NamedTuple
+
+import msgspec
 
 from gpu_control_plane.api.device import DEVICES
-from gpu_control_plane.api.names import ALLOCATOR_LABEL, GROUP, DeviceLabel, SimulatedFault
+from gpu_control_plane.api.names import (
+    ALLOCATOR_LABEL,
+    GROUP,
+    PRESENT_LABEL,
+    DeviceLabel,
+    SimulatedFault,
+)
 from gpu_control_plane.api.pool import POOLS, Capacity
 from gpu_control_plane.errors import Error
 from gpu_control_plane.kube.client import Client, Query
@@ -20,6 +29,14 @@ from gpu_control_plane.sandbox.manifests import APPLIED_ANNOTATION, SIMULATED_LA
 from gpu_control_plane.sandbox.processes import wait_until
 
 FAULTS_ANNOTATION = f"{GROUP}/simulated-faults"
+_BEFORE_ANNOTATION = f"{GROUP}/simulated-before"
+
+
+class _Before(NamedTuple):
+    """What `inject` changed for a pool, and `mend` puts back."""
+
+    allocator: str | None
+    approved: dict[str, bool | None]
 
 
 def with_faults(well: Machine, faults: Collection[str]) -> Machine:
@@ -37,19 +54,29 @@ def with_faults(well: Machine, faults: Collection[str]) -> Machine:
 async def inject(client: Client, node: str, fault: SimulatedFault) -> str:
     """Return the command that explains it."""
     asked = await _asked(client, node)
-    devices = await client.list(DEVICES, Query(labels=f"{DeviceLabel.NODE}={node}"))
-    if not devices:
-        raise Error(f"{node} has no card; `gpuctl nodes` lists those that have")
     if fault not in (SimulatedFault.UNAPPROVED_CARD, SimulatedFault.FULL_POOL):
+        if PRESENT_LABEL not in (await client.get(NODES, node)).metadata.labels and not asked:
+            raise Error(f"{node} has no card; `gpuctl nodes` lists those that have")
         await _ask(client, node, sorted({*asked, fault}))
         return f"gpuctl explain node {node}"
 
     # These two are no simulation: they are what an administrator and a user would do.
+    devices = await client.list(DEVICES, Query(labels=f"{DeviceLabel.NODE}={node}"))
+    if not devices:
+        raise Error(f"{node} has no card; `gpuctl nodes` lists those that have")
     hardware = devices[0].status.hardware
     profile = {"migProfile": hardware.mig.instances[0].profile} if hardware.mig.instances else {}
     pool = manifests.pool(node, {DeviceLabel.NODE: node}, priority=1000, **profile)
-    with contextlib.suppress(Conflict):
+    before = _Before(
+        (await client.get(NODES, node)).metadata.labels.get(ALLOCATOR_LABEL),
+        {device.metadata.name: device.spec.approved for device in devices},
+    )
+    pool["metadata"]["annotations"] = {_BEFORE_ANNOTATION: msgspec.json.encode(before).decode()}
+    try:
         await client.create(POOLS, pool)
+    except Conflict as error:
+        if await _before(client, node) is None:
+            raise Error(f"this fault needs a pool named {node}, and you have one") from error
     for device in devices:
         approved = fault is SimulatedFault.FULL_POOL or device is not devices[0]
         await client.patch(DEVICES, device.metadata.name, {"spec": {"approved": approved}})
@@ -89,16 +116,35 @@ async def _fill(client: Client, node: str, units: int) -> None:
 async def mend(client: Client, node: str) -> None:
     await _asked(client, node)
     await _ask(client, node, [])
-    try:
-        await client.delete(POOLS, node)
-    except NotFound:
+    before = await _before(client, node)
+    if before is None:
         return
     for name in ("holder", "waiting"):
         with contextlib.suppress(NotFound):
             await client.delete(PODS, f"{node}-{name}", "default")
-    await client.patch(NODES, node, {"metadata": {"labels": {ALLOCATOR_LABEL: None}}})
-    for device in await client.list(DEVICES, Query(labels=f"{DeviceLabel.NODE}={node}")):
-        await client.patch(DEVICES, device.metadata.name, {"spec": {"approved": None}})
+    await client.patch(NODES, node, {"metadata": {"labels": {ALLOCATOR_LABEL: before.allocator}}})
+    for name, approved in before.approved.items():
+        await _restore(client, name, approved=approved)
+    await client.delete(POOLS, node)
+
+
+async def _restore(client: Client, device: str, *, approved: bool | None) -> None:
+    async def restored() -> object:
+        with contextlib.suppress(NotFound):  # A card that was lost is on its way back.
+            return await client.patch(DEVICES, device, {"spec": {"approved": approved}})
+        return None
+
+    await wait_until(f"the card {device}", restored, seconds=30)
+
+
+async def _before(client: Client, node: str) -> _Before | None:
+    """None unless the node has a pool that `inject` made."""
+    with contextlib.suppress(NotFound, KeyError):
+        pool = await client.get(POOLS.untyped(), node)
+        return msgspec.json.decode(
+            pool["metadata"]["annotations"][_BEFORE_ANNOTATION], type=_Before
+        )
+    return None
 
 
 async def _asked(client: Client, node: str) -> list[str]:
