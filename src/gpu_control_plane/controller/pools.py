@@ -37,6 +37,8 @@ class Pools:
         self._pools: dict[str, GPUPool] = {}
         self._shares: dict[str, dict[str, Share]] = {}
         self._stale_nodes: set[str] = set()
+        self._edited: set[str] = set()
+        self._counting: set[str] = set()
         self._woken = asyncio.Event()
         self.pools_changed()
 
@@ -47,7 +49,7 @@ class Pools:
                 await self._woken.wait()
                 await asyncio.sleep(_GATHER_SECONDS)
                 self._woken.clear()
-                changed: set[str] = set()
+                changed = await self._count_edited()
                 for _ in range(len(self._stale_nodes)):
                     changed |= self._recount(self._stale_nodes.pop(), self.ranked)
                     await asyncio.sleep(0)
@@ -68,27 +70,39 @@ class Pools:
         }
         if edited:  # A new status must not make every node's view look new.
             self.ranked = current
-
-        # The cards that a pool loses or gains are among those that it matched or now matches.
-        affected = {key for name in edited for key in self._shares.pop(name, ())}
-        if pools := [pool for pool in self.ranked if pool.metadata.name in edited]:
-            for key in self._cache.store(DEVICES).groups():
-                affected |= {key} if self._recount(key, pools) else set()
-        # A node that changed a moment ago may hold a member that is not counted yet.
-        for key in affected | (self._stale_nodes if edited else set()):
-            self._replan(key)
+            self._edited |= edited
+            self._woken.set()
+            # The cards that a pool loses are among those that it matched. A node that changed a
+            # moment ago may hold a member that is not counted yet.
+            matched = {key for name in edited for key in self._shares.pop(name, ())}
+            for key in matched | self._stale_nodes:
+                self._replan(key)
         for name, pool in self._pools.items():
-            if name in edited or pool is not old.get(name) or (edited and name not in after):
+            if pool is not old.get(name) or (edited and name not in after):
                 self._queue.add(name)
+
+    async def _count_edited(self) -> set[str]:
+        """Find the cards that the edited pools may gain, without holding up the loop."""
+        self._counting, self._edited = self._edited, set()
+        for key in list(self._cache.store(DEVICES).groups()) if self._counting else ():
+            pools = (pool for pool in self.ranked if pool.metadata.name in self._counting)
+            if self._recount(key, pools):
+                self._replan(key)
+            await asyncio.sleep(0)
+        counted, self._counting = self._counting, set()
+        return counted
 
     def _recount(self, key: str, pools: Iterable[GPUPool]) -> set[str]:
         """Return the pools whose share of this node has changed."""
         node = next(iter(self._cache.store(NODES).group(key)), None)
         devices = sorted(self._cache.store(DEVICES).group(key), key=lambda d: d.metadata.name)
+        joined = {member.name for device in devices for member in device.status.pools}
+        labels = node.metadata.labels if node else {}
         changed = set()
         for pool in pools:
             shares = self._shares.setdefault(pool.metadata.name, {})
-            share = share_of(pool, node, devices)
+            is_near = pool.metadata.name in joined or pool.spec.node_selector.matches(labels)
+            share = share_of(pool, node, devices) if is_near else None
             if share != shares.pop(key, None):
                 changed.add(pool.metadata.name)
             if share:
@@ -99,6 +113,8 @@ class Pools:
         pool = self._pools.get(name)
         if pool is None or pool.metadata.deletion_timestamp:
             return
+        if name in self._edited or name in self._counting:
+            return  # Its count will add it again.
         shares = self._shares.get(name, {}).values()
         status = pool_status(pool, self.ranked, shares, datetime.now(UTC))
         if status != pool.status:

@@ -2,6 +2,7 @@
 
 import asyncio
 from datetime import UTC, datetime
+from functools import partial
 from typing import NoReturn
 
 from msgspec.structs import replace
@@ -17,10 +18,12 @@ from gpu_control_plane.inventory.writes import Plan
 from gpu_control_plane.kube.core import NODES
 from gpu_control_plane.kube.errors import Refused
 from gpu_control_plane.kube.queue import WorkQueue
-from gpu_control_plane.kube.workers import WRITES_AT_ONCE, work_through
+from gpu_control_plane.kube.workers import work_through
 from gpu_control_plane.kube.writes import Delete
 
 _CATCH_UP_SECONDS = 1
+# More only make each write wait longer in a busy API server, and a fault's among them.
+_WORKERS = 8
 
 
 class Reconciler:
@@ -33,12 +36,12 @@ class Reconciler:
         self._queue = WorkQueue("nodes")
         self._settled: dict[str, tuple[NodeView, Plan]] = {}
         self._surroundings = Surroundings(cache, settings, on_change=self._plan_all)
-        self._pools = Pools(cache, writer, replan=self._queue.add)
+        self._pools = Pools(cache, writer, replan=partial(self._queue.add, background=True))
         cache.subscribe(self._changed)
 
     async def run(self) -> NoReturn:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(work_through(self._queue, self._reconcile, WRITES_AT_ONCE))
+            tasks.create_task(work_through(self._queue, self._reconcile, _WORKERS))
             tasks.create_task(self._pools.run())
             while True:
                 self._plan_all()
