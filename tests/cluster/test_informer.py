@@ -46,8 +46,8 @@ class Watched:
         return sorted(obj.metadata.name.removeprefix(f"{self.run}-") for obj in self.store)
 
     @contextlib.asynccontextmanager
-    async def informer(self, **options):
-        query = Query("default", labels=f"{self.run}=True", page_size=2)
+    async def informer(self, may_lag=False, **options):
+        query = Query("default", labels=f"{self.run}=True", page_size=2, may_lag=may_lag)
         async with self.proxy.client() as client:
             informer = Informer(client, SLIM, self.store, query, **options)
             async with running(informer.run()):
@@ -70,6 +70,17 @@ async def test_it_lists_in_pages_then_follows_changes(watched):
         await watched.delete("a")
         await until(watched.names, list("bcdef"))
         assert Data(7) in [obj.data for obj in watched.store]
+
+
+async def test_only_the_first_list_may_come_from_the_servers_cache(watched):
+    await watched.create("a")
+    proxy = watched.proxy
+    async with watched.informer(may_lag=True):
+        await until(watched.names, ["a"])
+        proxy.refuse = lambda r: web.Response(status=410) if "watch" in r.query else None
+        proxy.cut()
+        await until(lambda: len(proxy.lists()) > 1)
+    assert [r.query.get("resourceVersion") for r in proxy.lists()[:2]] == ["0", None]
 
 
 async def test_a_broken_watch_resumes_without_a_list(watched):

@@ -23,7 +23,8 @@ from gpu_control_plane.kube.store import Store
 
 def query_for(wanted: Input, namespace: str) -> Query:
     scope = namespace if wanted.in_our_namespace else ""
-    return Query(scope, labels=wanted.labels, page_size=wanted.page_size)
+    query = Query(scope, labels=wanted.labels)
+    return query._replace(page_size=50, may_lag=True) if wanted.is_bulky else query
 
 
 class Cache:

@@ -20,12 +20,12 @@ class Input(NamedTuple):
     resource: Resource[Any]
     in_our_namespace: bool = False
     labels: str = ""
-    page_size: int = 500
+    is_bulky: bool = False
 
 
 INPUTS = (
     Input(NODES),
-    Input(FEATURES, page_size=50),
+    Input(FEATURES, is_bulky=True),
     Input(PODS, in_our_namespace=True, labels=f"{COMPONENT_LABEL} in ({','.join(BOOTSTRAP)})"),
     Input(DAEMON_SETS),
     Input(DEVICES),

@@ -14,6 +14,7 @@ import msgspec
 from gpu_control_plane.kube import metrics
 from gpu_control_plane.kube.credentials import Connection, Credential
 from gpu_control_plane.kube.errors import APIError, Expired, NotFound, Unreachable, api_error
+from gpu_control_plane.kube.lists import Page, in_parts
 from gpu_control_plane.kube.objects import JSON, Object, Resource, T, Value
 
 _CONNECT_SECONDS = 10
@@ -28,6 +29,8 @@ class Query(NamedTuple):
     labels: str = ""
     fields: str = ""
     page_size: int = 500
+    may_lag: bool = False
+    """Take the list from the server's cache: much quicker for large objects, but not paged."""
 
     def selectors(self) -> dict[str, str]:
         return {"labelSelector": self.labels, "fieldSelector": self.fields}
@@ -36,16 +39,6 @@ class Query(NamedTuple):
 EVERYTHING = Query()
 
 _Body = JSON | list[JSON] | None
-
-
-class ListMeta(Value, frozen=True):
-    resource_version: str = ""
-    next_page: str = msgspec.field(default="", name="continue")
-
-
-class Page(Value, frozen=True):
-    metadata: ListMeta
-    items: list[msgspec.Raw] | None
 
 
 class WatchEvent(Value, frozen=True):
@@ -141,18 +134,22 @@ class Client:
         self, resource: Resource[Any], query: Query = EVERYTHING
     ) -> AsyncIterator[Page]:
         """Yield one consistent list, a page at a time, with its items still undecoded."""
+        path = resource.path(query.namespace)
         params = {**query.selectors(), "limit": str(query.page_size)}
-        while True:
-            try:
-                async with self._request("GET", resource.path(query.namespace), params) as response:
+        try:
+            if query.may_lag:
+                async with self._request("GET", path, params | {"resourceVersion": "0"}) as whole:
+                    async for page in in_parts(whole.content.iter_any()):
+                        yield page
+                params["continue"] = page.metadata.next_page
+            while params.get("continue") != "":
+                async with self._request("GET", path, params) as response:
                     page = msgspec.json.decode(await response.read(), type=Page)
-            except NotFound as error:
-                message = f"the cluster does not serve {resource.full_name}; install its CRD"
-                raise NotFound(error.code, message) from error
-            yield page
-            if not page.metadata.next_page:
-                return
-            params["continue"] = page.metadata.next_page
+                yield page
+                params["continue"] = page.metadata.next_page
+        except NotFound as error:
+            message = f"the cluster does not serve {resource.full_name}; install its CRD"
+            raise NotFound(error.code, message) from error
 
     async def list(self, resource: Resource[T], query: Query = EVERYTHING) -> list[T]:
         pages = self.pages(resource, query)

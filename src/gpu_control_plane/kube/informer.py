@@ -8,8 +8,9 @@ import msgspec
 import structlog
 
 from gpu_control_plane.kube.backoff import Backoff
-from gpu_control_plane.kube.client import EVERYTHING, Client, ListMeta, Query
+from gpu_control_plane.kube.client import EVERYTHING, Client, Query
 from gpu_control_plane.kube.errors import Expired, KubeError, NotFound
+from gpu_control_plane.kube.lists import ListMeta
 from gpu_control_plane.kube.objects import ObjectT, Resource, Value
 from gpu_control_plane.kube.store import Store
 
@@ -69,7 +70,9 @@ class Informer(Generic[ObjectT]):
     async def _list(self) -> None:
         self.store.begin_list()
         objects: list[ObjectT] = []
-        async for page in self._client.pages(self.resource, self._query):
+        # Only the first try may lag. A later list must not go back in time, and is paged.
+        query, self._query = self._query, self._query._replace(may_lag=False)
+        async for page in self._client.pages(self.resource, query):
             objects += filter(None, map(self._decode, page.items or ()))
         self.store.replace(objects, int(page.metadata.resource_version))
         self.synced.set()

@@ -1,0 +1,49 @@
+"""The answer to a list, read in parts so that a large one never sits in memory."""
+
+import contextlib
+from collections.abc import AsyncIterable, AsyncIterator
+
+import msgspec
+
+from gpu_control_plane.kube.objects import Value
+
+_PART_BYTES = 2**21
+_ITEMS = b'"items":['
+_BETWEEN_ITEMS = b'},{"apiVersion":'
+
+
+class ListMeta(Value, frozen=True):
+    resource_version: str = ""
+    next_page: str = msgspec.field(default="", name="continue")
+
+
+class Page(Value, frozen=True):
+    metadata: ListMeta
+    items: list[msgspec.Raw] | None
+
+
+class _Part(Value, frozen=True):
+    items: list[msgspec.Raw]
+
+
+async def in_parts(chunks: AsyncIterable[bytes], size: int = _PART_BYTES) -> AsyncIterator[Page]:
+    """Only the last part has the list's metadata. A list that cannot be cut is one part."""
+    text, enough = bytearray(), size
+    async for chunk in chunks:
+        text += chunk
+        if len(text) >= enough:
+            if items := _take_whole_items(text):
+                yield Page(ListMeta(), items)
+            enough = 2 * len(text) + size
+    yield msgspec.json.decode(bytes(text), type=Page)
+
+
+def _take_whole_items(text: bytearray) -> list[msgspec.Raw]:
+    # The mark also occurs inside an item, but then what comes before it is not a valid list.
+    end = len(text)
+    while (end := text.rfind(_BETWEEN_ITEMS, 0, end)) > 0:
+        with contextlib.suppress(msgspec.DecodeError):
+            items = msgspec.json.decode(bytes(text[: end + 1]) + b"]}", type=_Part).items
+            del text[text.index(_ITEMS) + len(_ITEMS) : end + 2]
+            return items
+    return []
