@@ -74,6 +74,23 @@ async def test_ordinary_pods_cause_no_call_and_every_gpu_pod_does(cluster):
         assert gained(await cluster.run(manifest)) == BOTH
 
 
+async def test_a_second_admission_adds_nothing_even_in_a_dry_run(cluster):
+    webhook = await cluster.webhook()
+    [ours] = (await cluster.client.get(CONFIGURATIONS, MODULE))["webhooks"]
+    again = {"metadata": {"name": "later"}, "webhooks": [ours | {"name": "later.example.com"}]}
+    await cluster.client.create(CONFIGURATIONS, again)
+
+    async def admitted_twice():
+        before, manifest = await calls(webhook), pod_with("p", ONE_GPU)
+        pod = await cluster.client.create(PODS.untyped(), manifest, "default", dry_run=True)
+        return await calls(webhook) > before + 1 and pod
+
+    try:
+        assert gained(await until(admitted_twice)) == BOTH
+    finally:
+        await cluster.client.delete(CONFIGURATIONS, "later")
+
+
 async def test_claims_and_templates_count_only_for_gpu_classes(cluster):
     await cluster.webhook(settings={"isolation": {"deviceClasses": ["gpu.example.com"]}})
     for name, expected in (("gpu.example.com", BOTH), ("gpu.nvidia.com", [])):
