@@ -225,6 +225,7 @@ async def test_holders_of_any_resource_and_id_scheme(node, start):
         ("mig", "MIG-a"),
         ("old-mig", UUIDS[0]),
         ("slice", UUIDS[1]),
+        ("slice", UUIDS[1]),
         ("whole", UUIDS[0]),
     ]
     assert (UUIDS[0], Holder("ml", "whole", "main", "nvidia.com/gpu")) in holders

@@ -26,13 +26,13 @@ async def test_listings(cluster):
     await cluster.with_inventory(machine("n", *[T4] * 11), machine("m", T4, has_driver=False))
 
     header, *lines = on(cluster, "devices").stdout.splitlines()
-    assert header.split() == ["NAME", "PRODUCT", "MEMORY", "STATE", "REASON"]
+    assert header.split() == ["NAME", "PRODUCT", "MEMORY", "STATE", "POOL", "REASON", "HOLDERS"]
     assert [line.split()[0] for line in lines] == ["m-gpu-0", *(f"n-gpu-{i}" for i in range(11))]
-    assert lines[1].split()[1:] == ["Tesla", "T4", "15360Mi", "Discovered", "AwaitingApproval"]
+    assert " ".join(lines[1].split()[1:]) == "Tesla T4 15360Mi Discovered - AwaitingApproval -"
     assert "0000:18:00.0" in on(cluster, "devices", "-o", "wide").stdout
 
     nodes = on(cluster, "nodes").stdout.splitlines()
-    assert nodes[1].split() == ["m", "1", "0", "0", "0", "-", "NoOtherNodes", "DriverMissing"]
+    assert nodes[1].split() == ["m", "1", "0", "0", "0", "-", "NoOtherNodes", "DriverMissing", "-"]
 
     for command, resource in (("devices", "gpudevices"), ("nodes", "gpunodestates")):
         expected = json.loads(cluster.kubectl("get", resource, "-o", "json"))["items"]

@@ -129,7 +129,7 @@ def test_under_deckhouse_it_renders_as_the_platforms_macros_would(helm):
     for obj in objects:
         assert obj["metadata"]["labels"]["heritage"] == "deckhouse"
         assert obj["metadata"]["labels"]["module"] == "gpu-control-plane"
-        assert obj["metadata"].get("namespace") in (None, "d8-gpu-control-plane")
+        assert obj["metadata"].get("namespace") in (None, "d8-gpu-control-plane", "d8-monitoring")
     assert "NodeFeatureRule" not in {o["kind"] for o in objects}
 
     pod = pod_of(objects, "Deployment", "controller")

@@ -20,7 +20,7 @@ from gpu_control_plane.cli.options import Format
 from gpu_control_plane.cli.status_screen import screen
 from gpu_control_plane.cli.tables import in_natural_order
 from gpu_control_plane.cli.terminal import printable
-from gpu_control_plane.diagnosis.overview import Circumstances, Overview, has_lapsed, overview
+from gpu_control_plane.diagnosis.overview import Circumstances, Overview, overview
 from gpu_control_plane.kube.client import Client, Query
 from gpu_control_plane.kube.core import NODES
 from gpu_control_plane.kube.errors import KubeError
@@ -84,7 +84,8 @@ async def _circumstances(client: Client, namespace: str) -> Circumstances:
 
     is_down = False
     with contextlib.suppress(KubeError):
-        is_down = has_lapsed(await client.get(LEASES, CONTROLLER, namespace), datetime.now(UTC))
+        lease = await client.get(LEASES, CONTROLLER, namespace)
+        is_down = lease.looks_abandoned(datetime.now(UTC))
     paused = await nodes(Query(labels=f"{PAUSED_LABEL}=true"))
     return Circumstances(paused, await nodes(Query(fields="spec.unschedulable=true")), is_down)
 

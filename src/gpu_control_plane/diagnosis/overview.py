@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from gpu_control_plane.api.device import DeviceState, GPUDevice
@@ -12,16 +11,11 @@ from gpu_control_plane.api.node_state import GPUNodeState
 from gpu_control_plane.api.pool import Capacity, GPUPool
 from gpu_control_plane.diagnosis.problems import Problem, problems_of, unmanaged
 from gpu_control_plane.inventory.catalog import described
-from gpu_control_plane.kube.lease import Lease
 from gpu_control_plane.kube.objects import Value
 
 MISSING = "Missing"
 # The worst first.
 STATES = (DeviceState.FAULTED.value, MISSING, *(s.value for s in list(DeviceState)[1:]))
-
-
-# Well above the lease's own duration, because our clock is not the controller's.
-_SILENCE = timedelta(minutes=1)
 
 
 class Circumstances(NamedTuple):
@@ -41,11 +35,6 @@ class Overview(Value, frozen=True, omit_defaults=False):
     """The state of each card, by slot."""
     set_aside: dict[str, list[str]]
     """The nodes that are paused, cordoned or unmanaged."""
-
-
-def has_lapsed(lease: Lease, now: datetime) -> bool:
-    renewed = lease.spec.renew_time
-    return not lease.spec.holder_identity or renewed is None or now - renewed > _SILENCE
 
 
 def overview(

@@ -33,6 +33,13 @@ class LeaseSpec(Value, frozen=True):
 class Lease(Object, frozen=True):
     spec: LeaseSpec = LeaseSpec()
 
+    def looks_abandoned(self, now: datetime) -> bool:
+        """For onlookers only: it compares two clocks, so it allows four times the duration."""
+        spec = self.spec
+        if not (spec.holder_identity and spec.renew_time):
+            return True
+        return (now - spec.renew_time).total_seconds() > 4 * spec.lease_duration_seconds
+
 
 LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases", decoder(Lease))
 
