@@ -94,7 +94,10 @@ class OffersFile:
     def load(self, boot_id: str) -> tuple[Offer, ...]:
         try:
             wanted = msgspec.json.decode(self._path.read_bytes(), type=_Wanted)
-        except (OSError, ValueError, RecursionError, msgspec.DecodeError):
+        except FileNotFoundError:
+            return ()
+        except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
+            log.warning("cannot read the offers", file=str(self._path), error=str(error))
             return ()  # The API server has it all.
         return wanted.offers if wanted.boot_id == boot_id else ()
 
