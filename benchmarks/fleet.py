@@ -4,8 +4,13 @@ import hashlib
 from dataclasses import replace
 from functools import cache
 
-from gpu_control_plane.api.names import BOOTSTRAP, NAMESPACE
+from gpu_control_plane.agent.handover import Handover
+from gpu_control_plane.agent.ledger import Allocation
+from gpu_control_plane.agent.offers import Offer
+from gpu_control_plane.api.device import Holder
+from gpu_control_plane.api.names import ALLOCATOR_LABEL, BOOTSTRAP, NAMESPACE, POOL_RESOURCE_PREFIX
 from gpu_control_plane.api.nfd import NODE_FEATURES
+from gpu_control_plane.api.pool import POOLS
 from gpu_control_plane.kube.client import Client, Query
 from gpu_control_plane.kube.core import NODES, PODS
 from gpu_control_plane.kube.daemon_sets import DAEMON_SETS
@@ -13,6 +18,7 @@ from gpu_control_plane.kube.objects import JSON, Resource
 from gpu_control_plane.kube.workers import for_each
 from gpu_control_plane.sandbox import manifests
 from gpu_control_plane.sandbox.accounts import SERVICE_ACCOUNTS
+from gpu_control_plane.sandbox.fleet import publish
 from gpu_control_plane.sandbox.machines import H100, Machine, machine
 
 TEAMS = 200
@@ -23,12 +29,39 @@ def machines(count: int) -> list[Machine]:
     return [machine(f"gpu-{n:04}", *[H100] * 8) for n in range(count)]
 
 
+def team(host: Machine) -> str:
+    return str(int(host.name[-4:]) % TEAMS) if host.cards else "none"
+
+
+def busy(host: Machine) -> Machine:
+    resource = f"{POOL_RESOURCE_PREFIX}team-{team(host)}"
+    return replace(
+        host,
+        handover=Handover(tuple(Offer(card.uuid, resource) for card in host.cards)),
+        allocations=tuple(
+            Allocation(card.uuid, Holder("ml", f"train-{card.uuid[-17:]}", "main", resource))
+            for card in host.cards
+        ),
+    )
+
+
+async def serve_pools(client: Client, hosts: list[Machine]) -> None:
+    async def serve(host: Machine) -> None:
+        await client.patch(NODES, host.name, {"metadata": {"labels": {ALLOCATOR_LABEL: "pools"}}})
+        await publish(client, manifests.report(host, NAMESPACE))
+
+    await for_each(hosts, serve)
+    for name in map(str, range(TEAMS)):
+        pool = manifests.pool(f"team-{name}", nodeSelector={"matchLabels": {"team": name}})
+        await client.create(POOLS, pool)
+
+
 def node(host: Machine) -> JSON:
     manifest = manifests.node(host)
     features = [f"feature.node.kubernetes.io/cpu-cpuid.FLAG{n}" for n in range(70)]
     metadata = manifest["metadata"]
     metadata["labels"] |= dict.fromkeys(features, "true")
-    metadata["labels"]["team"] = str(int(host.name[-4:]) % TEAMS) if host.cards else "none"
+    metadata["labels"]["team"] = team(host)
     metadata["annotations"] = {
         "nfd.node.kubernetes.io/feature-labels": ",".join(metadata["labels"]),
         "node.alpha.kubernetes.io/ttl": "0",

@@ -7,13 +7,13 @@ import signal
 import statistics
 import time
 from dataclasses import replace
+from itertools import starmap
 
 from benchmarks import fleet
 from benchmarks.bench import Bench, Process
 from benchmarks.floor import measure_floor
 from gpu_control_plane.api.device import DEVICES
 from gpu_control_plane.api.names import (
-    ALLOCATOR_LABEL,
     CONTROLLER,
     NAMESPACE,
     NodeCondition,
@@ -26,15 +26,16 @@ from gpu_control_plane.kube.core import NODES, PODS
 from gpu_control_plane.kube.errors import NotFound
 from gpu_control_plane.kube.kubeconfig import find_connection
 from gpu_control_plane.kube.lease import LEASES
-from gpu_control_plane.kube.workers import for_each
+from gpu_control_plane.kube.objects import JSON
 from gpu_control_plane.sandbox import manifests
 from gpu_control_plane.sandbox.accounts import SERVICE_ACCOUNTS, Accounts
 from gpu_control_plane.sandbox.fleet import publish
 from gpu_control_plane.sandbox.machines import Machine
 
-AUTOMATIC = {"deviceApproval": {"mode": "Automatic"}}
+AUTOMATIC: JSON = {"deviceApproval": {"mode": "Automatic"}}
 
 _IDLE_SECONDS = 60
+_HEARTBEAT_SECONDS = 300  # how often kubelet writes a status that has not changed
 _PODS = 1000
 _CHANGES, _CHANGES_A_SECOND = 600, 20
 
@@ -64,7 +65,7 @@ async def _fault_shows(bench: Bench, host: Machine) -> float:
     return time.monotonic() - started
 
 
-async def cold_start(bench: Bench, floor_seconds: float | None) -> Process:
+async def cold_start(bench: Bench, floor_seconds: float | None) -> None:
     done, nodes = set[str](), len(bench.hosts)
 
     def note(state: GPUNodeState) -> None:
@@ -86,6 +87,23 @@ async def cold_start(bench: Bench, floor_seconds: float | None) -> Process:
     per_object = (writes["gpudevices"] + writes["gpunodestates"]) / (9 * nodes)
     bench.record("Writes per object; per Node", f"{per_object:.2f}; {writes['nodes'] / nodes:.2f}")
     bench.record("A fault shows during the cold start", f"{fault:.2f} s")
+    bench.record("Peak RSS: new fleet", f"{controller.mebibytes('VmHWM'):.0f} MiB")
+    await _stop(bench, controller)
+
+
+async def occupy(bench: Bench) -> Process:
+    """Every card joins the pool of its node's team, and a pod of its own holds it."""
+    bench.hosts = list(map(fleet.busy, bench.hosts))
+    await fleet.serve_pools(bench.client, bench.hosts)
+    controller = await bench.start("controller", AUTOMATIC)
+
+    async def all_held() -> bool:
+        await asyncio.sleep(2)
+        capacities = filter(None, (pool.status.capacity for pool in await bench.client.list(POOLS)))
+        return sum(capacity.used for capacity in capacities) == 8 * len(bench.hosts)
+
+    await bench.until("the pools", all_held)
+    await bench.until_quiet()
     return controller
 
 
@@ -97,19 +115,18 @@ async def idle(bench: Bench, controller: Process) -> None:
 
     await bench.until("the Events", events_written)
     await asyncio.sleep(30)  # The first resync also plans what the last writes changed.
-    writes, cpu = await bench.writes(), controller.cpu_seconds()
-    await asyncio.sleep(_IDLE_SECONDS)
-    share = (controller.cpu_seconds() - cpu) / _IDLE_SECONDS
-    bench.record("Idle CPU", f"{share:.1%} of a core")
 
-    async def heartbeat(host: Machine) -> None:
+    async def heartbeat(number: int, host: Machine) -> None:
+        await asyncio.sleep(number * _HEARTBEAT_SECONDS / len(bench.hosts))
         patch = [{"op": "add", "path": "/status/conditions/0/message", "value": "still here"}]
         await bench.client.patch(NODES, host.name, patch, sub="status")
 
-    await for_each(bench.hosts, heartbeat)
-    bench.record(
-        "Writes while idle and for Node status", str((await bench.until_quiet() - writes).total())
-    )
+    due = bench.hosts[: len(bench.hosts) * _IDLE_SECONDS // _HEARTBEAT_SECONDS]
+    writes, cpu = await bench.writes(), controller.cpu_seconds()
+    await asyncio.gather(asyncio.sleep(_IDLE_SECONDS), *starmap(heartbeat, enumerate(due)))
+    share = (controller.cpu_seconds() - cpu) / _IDLE_SECONDS
+    bench.record("Idle CPU", f"{share:.1%} of a core")
+    bench.record("Writes while idle", str((await bench.until_quiet() - writes).total()))
 
     scrapes = []
     for _ in range(7):
@@ -119,7 +136,7 @@ async def idle(bench: Bench, controller: Process) -> None:
     bench.record(
         "A scrape, median", f"{1000 * statistics.median(scrapes):.0f} ms ({size / 2**20:.1f} MiB)"
     )
-    bench.record("Peak RSS", f"{controller.mebibytes('VmHWM'):.0f} MiB")
+    bench.record("Peak RSS: busy fleet", f"{controller.mebibytes('VmHWM'):.0f} MiB")
 
 
 async def _stop(bench: Bench, process: Process) -> None:
@@ -130,11 +147,10 @@ async def _stop(bench: Bench, process: Process) -> None:
 
 async def restart(bench: Bench, controller: Process) -> None:
     """The new one resyncs every second, so a fault is sure to meet a resync."""
-    lease = await bench.client.get(LEASES, CONTROLLER, NAMESPACE)
-    bench.record("Leases lost", str(lease.spec.lease_transitions))
+    bench.plane.processes.check()  # It would have exited, had it lost its lease.
     await _stop(bench, controller)
     writes = await bench.writes()
-    controller = await bench.start("controller", {"inventory": {"resyncPeriod": "1s"}})
+    controller = await bench.start("controller", AUTOMATIC | {"inventory": {"resyncPeriod": "1s"}})
 
     async def planned() -> bool:
         await asyncio.sleep(1)
@@ -148,10 +164,10 @@ async def restart(bench: Bench, controller: Process) -> None:
         return await controller.metric("controller_reconcile_total") > 2 * len(bench.hosts)
 
     await bench.until("a plan of every node", planned_all)
-    extra = (await bench.until_quiet() - writes).total() - 2  # the fault's device and node
+    extra = (await bench.until_quiet() - writes).total() - 3  # the fault's device, node and pool
     bench.record("A restart: until it plans; writes", f"{seconds:.0f} s; {extra}")
     bench.record("A fault shows while every node is replanned", f"{fault:.2f} s")
-    bench.record("Peak RSS after a restart", f"{controller.mebibytes('VmHWM'):.0f} MiB")
+    bench.record("Peak RSS: restart", f"{controller.mebibytes('VmHWM'):.0f} MiB")
     await _stop(bench, controller)
 
 
@@ -214,23 +230,18 @@ async def webhook(bench: Bench, address: str) -> None:
 
 
 async def pools(bench: Bench) -> None:
-    """Each pool has the nodes of one team. One of them then selects no card."""
-    serving = {"metadata": {"labels": {ALLOCATOR_LABEL: "pools"}}}
-    await for_each(bench.hosts, lambda host: bench.client.patch(NODES, host.name, serving))
-    for team in map(str, range(fleet.TEAMS)):
-        pool = manifests.pool(f"team-{team}", nodeSelector={"matchLabels": {"team": team}})
-        await bench.client.create(POOLS, pool)
+    """One of them comes to select no card."""
     before = await bench.until_quiet()
     await bench.client.patch(
         POOLS, "team-7", {"spec": {"deviceSelector": {"matchLabels": {"a": "b"}}}}
     )
     writes = await bench.until_quiet() - before
-    nodes = sum(fleet.node(host)["metadata"]["labels"]["team"] == "7" for host in bench.hosts)
+    nodes = sum(fleet.team(host) == "7" for host in bench.hosts)
     bench.record(
         "One pool of 200 edited: writes",
         f"{writes['gpudevices']} for {8 * nodes} cards, "
         f"{writes['gpunodestates']} for {nodes} nodes, "
-        f"{writes['gpupools'] - 1} for the pool",
+        f"{writes['gpupools'] - 1} for pools",
     )
 
 

@@ -32,7 +32,8 @@ async def run(nodes: int, other_pods: int) -> dict[str, str]:
 
         everything = nodes <= _MOST_FOR_ALL_MEASURES
         floor = await measures.floor(bench) if everything else None
-        controller = await measures.cold_start(bench, floor)
+        await measures.cold_start(bench, floor)
+        controller = await measures.occupy(bench)
         await measures.idle(bench, controller)
         await measures.restart(bench, controller)
         if everything:

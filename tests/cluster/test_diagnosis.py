@@ -83,6 +83,7 @@ async def test_explain_names_each_fault_that_the_sandbox_injects(cluster):
         assert [device.spec.approved for device in devices.values()] == [True, None]
 
         await ctl(cluster, "pause", "xid")
+        assert "Paused" in (await ctl(cluster, "nodes", "--node=xid")).stdout
         cluster.kubectl("cordon", "mig")
         assert "Paused nodes: xid. Cordoned nodes: mig." in (await ctl(cluster, "status")).stdout
 

@@ -8,13 +8,14 @@ import pytest
 from aiohttp import web
 
 from gpu_control_plane.api.device import DEVICES
-from gpu_control_plane.api.names import NAMESPACE
+from gpu_control_plane.api.names import CONTROLLER, NAMESPACE
 from gpu_control_plane.api.nfd import NODE_FEATURES
 from gpu_control_plane.api.node_state import NODE_STATES
 from gpu_control_plane.api.pool import POOLS
 from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.kube.core import NODES
 from gpu_control_plane.kube.errors import APIError
+from gpu_control_plane.kube.events import EVENTS
 from gpu_control_plane.kube.kubeconfig import find_connection
 from gpu_control_plane.sandbox import manifests
 from gpu_control_plane.sandbox.cluster import prepare
@@ -98,6 +99,21 @@ async def test_the_clean_run_keeps_every_decision_and_foreign_taint(clean):
     assert "GPUNodeState c" not in clean
 
 
+async def test_every_change_is_followed_without_a_resync(story, cluster, clean):
+    story.kill()
+    await story.start(ALONE, settings={"inventory": {"resyncPeriod": "1h"}}).ready()
+    await story.go_on()
+    await until(lambda: story.differences(clean), {})
+
+    # The pool goes before its edit has been counted.
+    await cluster.client.patch(POOLS, "first", {"spec": {"priority": 2}})
+    await asyncio.sleep(0.1)
+    await cluster.client.delete(POOLS, "first")
+    await cluster.until_device("a-gpu-0", lambda d: [p.name for p in d.status.pools] == ["second"])
+    await cluster.client.create(POOLS, manifests.pool("first", priority=1))
+    await until(lambda: story.differences(clean), {})
+
+
 async def test_1_a_kill_after_each_write(story, proxy, clean):
     story.kill()
     await story.go_on()
@@ -144,8 +160,10 @@ async def test_2_every_write_is_made_and_its_answer_lost(story, proxy, clean):
     assert {*lost} == {"POST", "PUT", "PATCH", "DELETE"}
     proxy.mend()
     await story.ends_as(clean)
-    events = await story.cluster.events("d", "GPUDeviceDetected")
-    assert len(events) <= 1
+    listed = await story.cluster.client.list(EVENTS)
+    ours = [e for e in listed if e.get("reportingComponent") == CONTROLLER]
+    told = [(e["involvedObject"]["uid"], e["message"]) for e in ours]
+    assert len(told) == len({*told}) > 0
 
 
 @pytest.mark.parametrize("late", [NODES, NODE_FEATURES, DEVICES, NODE_STATES], ids=lambda r: r.kind)

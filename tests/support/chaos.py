@@ -14,6 +14,7 @@ from gpu_control_plane.api.node_state import NODE_STATES
 from gpu_control_plane.api.pool import POOLS
 from gpu_control_plane.kube.core import NODES
 from gpu_control_plane.kube.errors import NotFound
+from gpu_control_plane.sandbox import manifests
 from gpu_control_plane.sandbox.machines import H100, machine
 from tests.support.cluster import until
 from tests.support.proxy import is_watch
@@ -56,7 +57,7 @@ class Chaos(Scene):
 
         changes = [self._change_cards] * 4 + [self._register_again, self._replace_node]
         fault = self._random.choice(self._faults)
-        chosen = self._random.choices([*changes, self._delete_device], k=4)
+        chosen = self._random.choices([*changes, self._delete_device, self._replace_pool], k=4)
         print(fault.__name__, [change.__name__ for change in chosen])
         fault()
         for change in chosen:
@@ -145,6 +146,13 @@ class Chaos(Scene):
             await self.cluster.client.delete(
                 DEVICES, f"{host.name}-gpu-{self._random.randrange(4)}"
             )
+
+    async def _replace_pool(self, _):
+        client = self.cluster.client
+        await client.patch(POOLS, "first", {"spec": {"priority": -1}})
+        await asyncio.sleep(self._random.random() / 2)
+        await client.delete(POOLS, "first")
+        await client.create(POOLS, manifests.pool("first", priority=1))
 
     def _refuse(self):
         def refuse(_):

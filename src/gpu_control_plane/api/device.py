@@ -52,6 +52,11 @@ class Holder(Value, frozen=True, order=True):
     container: Annotated[str, doc("The container that was given the card.")] = ""
     resource: Annotated[str, doc("The resource that it asked for.")] = ""
 
+    def sharing(self) -> "Holder":
+        return Holder(
+            shared(self.namespace), self.pod, shared(self.container), shared(self.resource)
+        )
+
 
 class Fault(Value, frozen=True):
     id: Annotated[str, doc("Names this one occurrence.")] = ""
@@ -101,6 +106,7 @@ def _reduce(data: bytes) -> GPUDevice:
         status,
         node_name=shared(status.node_name),
         pools=shared(status.pools),
+        holders=tuple(holder.sharing() for holder in status.holders),
         hardware=status.hardware.sharing(),
         conditions=shared_conditions(status.conditions),
     )

@@ -1,5 +1,6 @@
 """`gpuctl devices`, `nodes` and `pools`."""
 
+import contextlib
 import re
 from collections.abc import Callable
 from typing import NamedTuple, Self
@@ -8,6 +9,7 @@ import msgspec
 import typer
 
 from gpu_control_plane.api.device import DEVICES, DeviceState, GPUDevice
+from gpu_control_plane.api.names import PAUSED_LABEL
 from gpu_control_plane.api.node_state import NODE_STATES, GPUNodeState
 from gpu_control_plane.api.pool import POOLS
 from gpu_control_plane.cli.documents import print_list
@@ -17,8 +19,10 @@ from gpu_control_plane.cli.terminal import say
 from gpu_control_plane.errors import Error
 from gpu_control_plane.kube.client import EVERYTHING, Client, Query
 from gpu_control_plane.kube.core import NODES
-from gpu_control_plane.kube.errors import NotFound
+from gpu_control_plane.kube.errors import KubeError, NotFound
 from gpu_control_plane.kube.objects import ObjectT, Resource
+
+PAUSED = Query(labels=f"{PAUSED_LABEL}=true")
 
 _STATES = {state.lower(): state for state in DeviceState}
 _NONE_MATCHES = "Nothing matches."
@@ -88,9 +92,17 @@ async def nodes(client: Client, chosen: Filter, output: Format) -> None:
 
     found = await _fetch(client, NODE_STATES, output, takes)
     if found:
-        typer.echo(node_table(found, cards or (), wide=output is Format.WIDE))
+        paused = set(await node_names(client, PAUSED))
+        typer.echo(node_table(found, cards or (), paused, wide=output is Format.WIDE))
     elif found is not None:
         say(_NONE_MATCHES if any(chosen) else _none(NODE_STATES.kind))
+
+
+async def node_names(client: Client, query: Query) -> list[str]:
+    """For a remark that a listing can do without, so none if they cannot be read."""
+    with contextlib.suppress(KubeError):
+        return [node.metadata.name for node in await client.list(NODES, query)]
+    return []
 
 
 async def pools(client: Client, output: Format) -> None:

@@ -12,17 +12,17 @@ from typing import Any
 import typer
 
 from gpu_control_plane.api.device import DEVICES
-from gpu_control_plane.api.names import CONTROLLER, PAUSED_LABEL
+from gpu_control_plane.api.names import CONTROLLER
 from gpu_control_plane.api.node_state import NODE_STATES
 from gpu_control_plane.api.pool import POOLS
 from gpu_control_plane.cli.documents import print_document
+from gpu_control_plane.cli.listings import PAUSED, node_names
 from gpu_control_plane.cli.options import Format
 from gpu_control_plane.cli.status_screen import screen
 from gpu_control_plane.cli.tables import in_natural_order
 from gpu_control_plane.cli.terminal import printable
 from gpu_control_plane.diagnosis.overview import Circumstances, Overview, overview
 from gpu_control_plane.kube.client import Client, Query
-from gpu_control_plane.kube.core import NODES
 from gpu_control_plane.kube.errors import KubeError
 from gpu_control_plane.kube.informer import Informer
 from gpu_control_plane.kube.lease import LEASES
@@ -76,18 +76,12 @@ async def watch_status(client: Client, namespace: str, *, everything: bool) -> N
 
 async def _circumstances(client: Client, namespace: str) -> Circumstances:
     """The screen is of use without them, so what cannot be read is left out."""
-
-    async def nodes(query: Query) -> list[str]:
-        with contextlib.suppress(KubeError):
-            return [node.metadata.name for node in await client.list(NODES, query)]
-        return []
-
     is_down = False
     with contextlib.suppress(KubeError):
         lease = await client.get(LEASES, CONTROLLER, namespace)
         is_down = lease.looks_abandoned(datetime.now(UTC))
-    paused = await nodes(Query(labels=f"{PAUSED_LABEL}=true"))
-    return Circumstances(paused, await nodes(Query(fields="spec.unschedulable=true")), is_down)
+    cordoned = await node_names(client, Query(fields="spec.unschedulable=true"))
+    return Circumstances(await node_names(client, PAUSED), cordoned, is_down)
 
 
 def _overview(lists: Iterable[Iterable[Any]], circumstances: Circumstances) -> Overview:

@@ -17,7 +17,7 @@ from gpu_control_plane.diagnosis.findings import Finding, unknown
 from gpu_control_plane.inventory.dry_run import foretell, views_of
 from gpu_control_plane.inventory.view import INPUTS, Input, NodeView
 from gpu_control_plane.kube.client import EVERYTHING, Client, Query
-from gpu_control_plane.kube.errors import NotFound, Refused
+from gpu_control_plane.kube.errors import NotFound, Refused, Unreachable
 from gpu_control_plane.kube.names import label_value
 from gpu_control_plane.kube.objects import JSON, Object, Resource, T
 
@@ -45,6 +45,11 @@ class Survey:
     async def all(self, resource: Resource[T], query: Query = EVERYTHING) -> list[T]:
         try:
             return await self.client.list(resource, query)
+        except Unreachable:
+            if not query.may_lag:
+                raise
+            # A very large list may take too long for one request.
+            return await self.all(resource, query._replace(may_lag=False))
         except Refused as error:
             self.deny(resource.kind, error)
         except NotFound:

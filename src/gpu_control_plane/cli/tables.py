@@ -1,7 +1,7 @@
 """Our resources as tables."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from msgspec.structs import astuple
 
@@ -70,7 +70,11 @@ def _mig(mig: MIG) -> str | None:
 
 
 def node_table(
-    states: Iterable[GPUNodeState], devices: Iterable[GPUDevice] = (), *, wide: bool = False
+    states: Iterable[GPUNodeState],
+    devices: Iterable[GPUDevice] = (),
+    paused: Collection[str] = (),
+    *,
+    wide: bool = False,
 ) -> str:
     header = [
         "NAME",
@@ -91,7 +95,8 @@ def node_table(
     rows = []
     for state in in_natural_order(states):
         status, counts = state.status, state.status.devices or DeviceCounts()
-        reasons = ",".join(condition.reason for condition in _problems(state))
+        pause = ["Paused"] * (state.metadata.name in paused)
+        reasons = ",".join(pause + [condition.reason for condition in _problems(state)])
         row = [
             state.metadata.name,
             counts.total,

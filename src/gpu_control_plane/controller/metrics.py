@@ -73,9 +73,11 @@ def device_lines(devices: Sequence[GPUDevice]) -> Iterator[str]:
     yield _header("gpu_device_holder", "1 for each container that holds a card or a part of it.")
     for device in devices:
         for holder in device.status.holders:
-            fields = {"pool": _pool_of(holder, device), **asdict(holder)}
-            labels = ",".join(f'{key}="{_escaped(value)}"' for key, value in fields.items())
-            yield f"gpu_device_holder{{{_card(device)},{labels}}} 1"
+            yield (
+                f'gpu_device_holder{{{_card(device)},pool="{_escaped(_pool_of(holder, device))}",'
+                f'namespace="{_escaped(holder.namespace)}",pod="{_escaped(holder.pod)}",'
+                f'container="{_escaped(holder.container)}",resource="{_escaped(holder.resource)}"}} 1'
+            )
 
 
 def _pool_of(holder: Holder, device: GPUDevice) -> str:
@@ -91,6 +93,8 @@ def _card(device: GPUDevice) -> str:
 
 
 def _escaped(value: str) -> str:
+    if '"' not in value and "\\" not in value and "\n" not in value:
+        return value
     return value.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")
 
 

@@ -72,31 +72,32 @@ class Pools:
             self.ranked = current
             self._edited |= edited
             self._woken.set()
-            # The cards that a pool loses are among those that it matched. A node that changed a
-            # moment ago may hold a member that is not counted yet.
-            matched = {key for name in edited for key in self._shares.pop(name, ())}
-            for key in matched | self._stale_nodes:
-                self._replan(key)
         for name, pool in self._pools.items():
             if pool is not old.get(name) or (edited and name not in after):
                 self._queue.add(name)
 
     async def _count_edited(self) -> set[str]:
-        """Find the cards that the edited pools may gain, without holding up the loop."""
+        """Replan the nodes where they may gain or lose a card, without holding up the loop."""
         self._counting, self._edited = self._edited, set()
+        for name in self._counting:
+            self._shares.pop(name, None)
         for key in list(self._cache.store(DEVICES).groups()) if self._counting else ():
             pools = (pool for pool in self.ranked if pool.metadata.name in self._counting)
-            if self._recount(key, pools):
+            if self._recount(key, pools) or self._counting & self._joined(key):
                 self._replan(key)
             await asyncio.sleep(0)
         counted, self._counting = self._counting, set()
         return counted
 
+    def _joined(self, key: str) -> set[str]:
+        devices = self._cache.store(DEVICES).group(key)
+        return {member.name for device in devices for member in device.status.pools}
+
     def _recount(self, key: str, pools: Iterable[GPUPool]) -> set[str]:
         """Return the pools whose share of this node has changed."""
         node = next(iter(self._cache.store(NODES).group(key)), None)
         devices = sorted(self._cache.store(DEVICES).group(key), key=lambda d: d.metadata.name)
-        joined = {member.name for device in devices for member in device.status.pools}
+        joined = self._joined(key)
         labels = node.metadata.labels if node else {}
         changed = set()
         for pool in pools:

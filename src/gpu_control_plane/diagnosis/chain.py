@@ -228,6 +228,8 @@ def _plugin(case: _Case) -> Finding:
             for status in (device.status for device in case.view.devices)
             if status.hardware.pci.driver != "vfio-pci"
         )
+    if case.node.metadata.labels.get(PAUSED_LABEL) == "true" and not case.serves_pools:
+        return note("plugin", "Paused", "NVIDIA's plugin keeps off a paused node.")
     who = "The agent" if case.serves_pools else "NVIDIA's plugin"
     if offered < expected:
         message = f"{who} offers {amounts}, but should offer at least {expected}."

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 from gpu_control_plane.api.hardware import CARD_CLASSES, NVIDIA, PCI
+from gpu_control_plane.kube.sharing import shared
 
 # More than any machine holds, so that a wild count cannot flood the cluster with objects.
 MAX_CARDS = 256
@@ -21,7 +22,7 @@ class Fields:
         self._problems = problems
 
     def text(self, key: str) -> str | None:
-        return self._values.get(key, "").strip()[:_MAX_TEXT] or None
+        return shared(self._values.get(key, "").strip()[:_MAX_TEXT]) or None
 
     def matching(
         self, key: str, pattern: re.Pattern[str], expected: str, *, required: bool = False
