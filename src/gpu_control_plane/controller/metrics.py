@@ -76,7 +76,8 @@ def device_lines(devices: Sequence[GPUDevice]) -> Iterator[str]:
             yield (
                 f'gpu_device_holder{{{_card(device)},pool="{_escaped(_pool_of(holder, device))}",'
                 f'namespace="{_escaped(holder.namespace)}",pod="{_escaped(holder.pod)}",'
-                f'container="{_escaped(holder.container)}",resource="{_escaped(holder.resource)}"}} 1'
+                f'container="{_escaped(holder.container)}",'
+                f'resource="{_escaped(holder.resource)}"}} 1'
             )
 
 
