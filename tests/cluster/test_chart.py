@@ -3,7 +3,6 @@
 import contextlib
 
 import pytest
-import yaml
 
 from gpu_control_plane.admission.issuer import SECRETS
 from gpu_control_plane.api.device import DEVICES
@@ -19,7 +18,7 @@ from gpu_control_plane.sandbox.crds import install_crds, open_crd
 from gpu_control_plane.sandbox.machines import T4, machine
 from tests.support.admission import pod_with
 from tests.support.chart import OPERATOR, PLAIN, Refusal, deckhouse
-from tests.support.cluster import CONFIG_MAPS, until
+from tests.support.cluster import CONFIG_MAPS
 from tests.support.commands import error_of, gpuctl
 
 HOST = machine("n", T4)
@@ -137,15 +136,7 @@ async def test_the_webhook_writes_no_other_secret(cluster):
 
 async def test_the_roles_for_people(cluster):
     await cluster.with_inventory(HOST)
-    files = {}
-    for role in ("viewer", "admin"):
-        cluster.kubectl(
-            "create", "clusterrolebinding", role, f"--clusterrole={MODULE}-{role}", f"--user={role}"
-        )
-        config = yaml.safe_load(cluster.plane.kubeconfig.read_text())
-        config["users"][0]["user"]["as"] = role
-        files[role] = str(cluster.file(config))
-    await until(lambda: "gpudevices" in cluster.kubectl("auth", "can-i", "--list", "--as=admin"))
+    files = {role: str(await cluster.as_user(f"{MODULE}-{role}")) for role in ("viewer", "admin")}
     assert "n-gpu-0" in gpuctl("devices", KUBECONFIG=files["viewer"]).stdout
     assert "forbidden" in gpuctl("cordon", "n-gpu-0", status=1, KUBECONFIG=files["viewer"]).stderr
     assert "cordoned" in gpuctl("cordon", "n-gpu-0", KUBECONFIG=files["admin"]).stdout

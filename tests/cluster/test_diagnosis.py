@@ -4,8 +4,6 @@ import asyncio
 import json
 import subprocess
 
-import yaml
-
 from gpu_control_plane.kube.daemon_sets import DAEMON_SETS
 from gpu_control_plane.sandbox import manifests
 from gpu_control_plane.sandbox.cluster import stand_in_for_nfd
@@ -196,23 +194,15 @@ async def test_doctor_tries_the_webhook_and_names_bad_cards(cluster):
     assert (await findings(cluster)).keys() == {"Unreachable", "CardsMissing", "Xid79"}
 
 
-async def as_user(cluster, user, role):
-    cluster.kubectl("create", "clusterrolebinding", user, f"--clusterrole={role}", f"--user={user}")
-    config = yaml.safe_load(cluster.plane.kubeconfig.read_text())
-    config["users"][0]["user"]["as"] = user
-    await until(lambda: "nodes" in cluster.kubectl("auth", "can-i", "--list", f"--as={user}"))
-    return cluster.file(config)
-
-
 async def test_a_denied_request_is_a_line_of_the_report_and_never_a_diagnosis(cluster):
     await cluster.with_inventory(machine("n", T4))
-    viewer = await as_user(cluster, "viewer", "gpu-control-plane-viewer")
+    viewer = await cluster.as_user("gpu-control-plane-viewer")
     for command, status in ((["doctor"], 1), (["explain", "node", "n"], 0)):
         lines = (await ctl(cluster, *command, status=status, kubeconfig=viewer)).stdout
         assert "Denied: pods is forbidden" in lines
         assert "BROKEN" not in lines
 
     cluster.kubectl("create", "clusterrole", "only-nodes", "--verb=list", "--resource=nodes")
-    stranger = await as_user(cluster, "stranger", "only-nodes")
+    stranger = await cluster.as_user("only-nodes")
     error = await ctl(cluster, "explain", "device", "n-gpu-0", status=1, kubeconfig=stranger)
     assert "cannot read the record of n: gpudevices.gpu.deckhouse.io" in error.stderr

@@ -332,6 +332,20 @@ class Cluster:
             if await self.client.list(resource.untyped(), Query(namespace)):
                 self.kubectl("delete", "--raw", f"{resource.path(namespace)}?gracePeriodSeconds=0")
 
+    async def as_user(self, role):
+        """The kubeconfig of a new user: tests share the cluster, and no grant may reach another."""
+        user = str(uuid.uuid4())
+
+        def rights():
+            return set(self.kubectl("auth", "can-i", "--list", f"--as={user}").splitlines())
+
+        everyones = rights()
+        self.kubectl("create", "clusterrolebinding", user, "--clusterrole", role, "--user", user)
+        await until(lambda: rights() != everyones)
+        config = yaml.safe_load(self.plane.kubeconfig.read_text())
+        config["users"][0]["user"]["as"] = user
+        return self.file(config)
+
     def kubectl(self, *args):
         argv = [self.plane.binaries / "kubectl", "--kubeconfig", self.plane.kubeconfig, *args]
         return subprocess.check_output(
