@@ -16,10 +16,15 @@ from gpu_control_plane.sandbox.processes import LOOPBACK, free_port
 
 # Larger fleets get only the measures that depend on size.
 _MOST_FOR_ALL_MEASURES = 1000
+# That check reads all of etcd every five minutes, and slows whichever measure it falls into.
+_NO_CACHE_CHECK = "--feature-gates=DetectCacheInconsistency=false"
 
 
 async def run(nodes: int, other_pods: int) -> dict[str, str]:
-    async with control_plane(await find_binaries()) as plane, plane.client() as client:
+    async with (
+        control_plane(await find_binaries(), _NO_CACHE_CHECK) as plane,
+        plane.client() as client,
+    ):
         bench, address = Bench(plane, client, fleet.machines(nodes)), f"{LOOPBACK}:{free_port()}"
         await stand_in_for_nfd(plane, client)
         await install_chart(plane, Settings(), f"https://{address}")

@@ -1,6 +1,7 @@
 """etcd, kube-apiserver, kube-controller-manager and kube-scheduler, on loopback."""
 
 import base64
+import os
 import platform
 from datetime import timedelta
 from pathlib import Path
@@ -99,6 +100,7 @@ class ControlPlane:
             f"--initial-advertise-peer-urls={peer}",
             f"--initial-cluster=default={peer}",
             f"--quota-backend-bytes={8 * 2**30}",
+            "--snapshot-count=10000",  # As kubeadm sets it. etcd holds that many writes in memory.
             "--unsafe-no-fsync",
             *(f"--{side}{flag}" for side in ("", "peer-") for flag in (*tls, "client-cert-auth")),
         )
@@ -106,6 +108,10 @@ class ControlPlane:
     def _start(self, program: str, *flags: str) -> None:
         # None of the user's environment: no kubeconfig, proxy or ETCD_* may reach these.
         env = {"HOME": str(self._folder)}
+        if program == "kube-apiserver":
+            # Go lets a heap double before it collects, which a large fleet leaves no room for.
+            memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+            env["GOMEMLIMIT"] = str(memory * 2 // 3)
         if program == "etcd" and platform.machine() == "aarch64":
             env["ETCD_UNSUPPORTED_ARCH"] = "arm64"
         self.processes.start(program, [self.binaries / program, *flags], env)
