@@ -2,7 +2,9 @@
 
 import os
 import random
+import sys
 import time
+from pathlib import Path
 
 from tests.support.chaos import Chaos
 
@@ -10,7 +12,9 @@ MINUTES = int(os.environ.get("SOAK_MINUTES", "10"))
 SEED = int(os.environ.get("SOAK_SEED") or random.randrange(10**6))
 
 
-async def test_memory_stays_flat_and_nothing_is_lost(cluster, proxy):
+async def test_memory_stays_flat_and_nothing_is_lost(cluster, proxy, monkeypatch):
+    program = (sys.executable, Path(__file__).with_name("small_tables.py"))
+    monkeypatch.setattr("tests.support.cluster.GPUCTL", program)
     chaos, mebibytes, steps = Chaos(cluster, proxy, SEED, kills=False), [], 0
     await chaos.begin(nodes=10)
     for _ in range(MINUTES):
