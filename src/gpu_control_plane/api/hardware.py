@@ -5,6 +5,7 @@ A field here is also a field of the CRDs and an attribute of the agent's report.
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Annotated
 
 import msgspec
@@ -117,6 +118,12 @@ class Hardware(Value):
         if self.mig.enabled:
             return [i.uuid for i in self.mig.instances if i.profile == mig_profile]
         return [self.uuid] if self.uuid and mig_profile is None else []
+
+
+@lru_cache(maxsize=64)
+def is_other_vendor(vendor: str) -> bool:
+    """False for a text that is no id, or that of a function which does not answer."""
+    return bool(_ID.fullmatch(vendor)) and vendor.lower()[-4:] not in (NVIDIA, *NO_ANSWER)
 
 
 def card_ids(fields: Fields, *, required: bool = True) -> PCI | None:

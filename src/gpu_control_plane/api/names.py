@@ -6,6 +6,7 @@ We own these keys, never the whole prefix: others write under gpu.deckhouse.io/ 
 import re
 from collections.abc import Mapping
 from enum import StrEnum
+from functools import lru_cache
 
 from gpu_control_plane.kube.names import MAX_NAME, label_value
 
@@ -156,6 +157,7 @@ def report_name(node: str) -> str:
     return REPORT_PREFIX + _stem(node)
 
 
+@lru_cache(maxsize=256)
 def split_device_name(name: str) -> tuple[str, int]:
     """The node part and the slot of a device's name. Any other name belongs to no node."""
     match = _DEVICE_NAME.match(name)

@@ -31,6 +31,7 @@ class NodeController(Controller):
     def __init__(self, manager: Manager, settings: Settings) -> None:
         super().__init__(manager)
         self._settings = settings
+        manager.recorder.yields_to = self.queue
         self._cache = NodeCache(manager)
         self._settled: dict[str, tuple[NodeView, Plan]] = {}
         self._deleted: dict[str, dict[tuple[type, str], Object]] = {}

@@ -19,12 +19,10 @@ from gpu_control_plane.kube.writes import Event, EventType, Subject
 
 
 def on_create(node: Node, card: Card, before: NodeStateStatus) -> Iterator[Event]:
-    what = "was found"
-    if any(entry.name == card.name for entry in before.missing_devices):
-        what = "is back"
-    elif card.recorded:
-        what = "was deleted, and is restored"
-    yield _event(node, "Normal", EventReason.DETECTED, f"{_named(card)} {what}.", card.name)
+    if card.recorded:
+        was_missing = any(entry.name == card.name for entry in before.missing_devices)
+        what = "is back" if was_missing else "was deleted, and is restored"
+        yield _event(node, "Normal", EventReason.DETECTED, f"{_named(card)} {what}.", card.name)
 
 
 def on_device_status(node: Node, card: Card, device: GPUDevice) -> Iterator[Event]:
@@ -37,7 +35,19 @@ def on_device_status(node: Node, card: Card, device: GPUDevice) -> Iterator[Even
         yield _event(node, "Normal", EventReason.RECOVERED, message, card.name)
 
 
+def _on_found(node: Node, cards: list[Card]) -> Iterator[Event]:
+    """Cards that are found together share one Event, so a new node costs one."""
+    if len(cards) == 1:
+        [card] = cards
+        yield _event(node, "Normal", EventReason.DETECTED, f"{_named(card)} was found.", card.name)
+    elif cards:
+        message = f"{len(cards)} cards were found: {'; '.join(map(_named, cards))}."
+        yield _event(node, "Normal", EventReason.DETECTED, message)
+
+
 def on_state_status(draft: Draft, before: NodeStateStatus) -> Iterator[Event]:
+    present, misnamed = draft.card_list.present, draft.card_list.misnamed
+    yield from _on_found(draft.node, [c for c in present if not (c.recorded or c.name in misnamed)])
     known = {entry.name for entry in before.known_devices}
     missing = {entry.name for entry in before.missing_devices}
     for card in draft.card_list.missing:

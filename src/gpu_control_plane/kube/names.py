@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 MAX_LABEL = 63
 MAX_NAME = 253
@@ -20,6 +21,7 @@ _FORBIDDEN = re.compile(r"[^-A-Za-z0-9_. ]")
 _HASH_LENGTH = 10
 
 
+@lru_cache(maxsize=256)
 def label_value(text: str) -> str:
     """Make any text a valid label value. A valid one is returned as it is.
 

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import Annotated, Any, Generic, NamedTuple, TypeVar, dataclass_transform
 
 import msgspec
@@ -123,7 +124,7 @@ class Resource(Generic[T_co]):
     versions: tuple[str, ...] = ()
     """For a kind that a cluster may lack, or serve in any of these. See `discovery.served`."""
 
-    @property
+    @cached_property
     def group(self) -> str:
         return self.api_version.rpartition("/")[0]
 
@@ -131,7 +132,7 @@ class Resource(Generic[T_co]):
     def api_versions(self) -> list[str]:
         return [self.at(version).api_version for version in self.versions] or [self.api_version]
 
-    @property
+    @cached_property
     def full_name(self) -> str:
         return f"{self.plural}.{self.group}".rstrip(".")
 
@@ -156,7 +157,7 @@ class Resource(Generic[T_co]):
     def manifest(self, obj: Object | JSON) -> JSON:
         """A field whose name starts with an underscore is one that we derived, and is not sent."""
         fields = {key: value for key, value in as_json(obj).items() if not key.startswith("_")}
-        if isinstance(obj, Object) and "status" in fields:
+        if isinstance(obj, Object) and b"{}" in msgspec.json.encode(fields.get("status")):
             fields["status"] = _without_empty_maps(fields["status"])
         return {"apiVersion": self.api_version, "kind": self.kind, **fields}
 

@@ -1,9 +1,11 @@
 """Writes Events in the background. They are a courtesy: under pressure they are dropped."""
 
 import asyncio
+import contextlib
 import time
 import uuid
 from collections import Counter, OrderedDict
+from collections.abc import Sized
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NamedTuple, NoReturn
@@ -28,6 +30,7 @@ _MAX_PENDING_PER_SUBJECT = 256
 _ATTEMPTS = 3
 _BACKOFF = Backoff(first=0.5, longest=5)
 _MAX_MESSAGE = 1024
+_YIELD_SECONDS = 1
 
 
 class _Pending(NamedTuple):
@@ -82,6 +85,8 @@ class Recorder:
         self._pending_per_subject = Counter[Subject]()
         self._wake = asyncio.Event()
         self._histories: OrderedDict[tuple[Subject, str, str], _History] = OrderedDict()
+        self.yields_to: Sized = ()
+        """While this queue has work, only one Normal Event is written each second."""
 
     def record(self, event: Event) -> None:
         """Return at once. Repeats raise a count; warnings go first and push out the rest."""
@@ -98,18 +103,33 @@ class Recorder:
             self._pending.move_to_end(event, last=False)
         if len(self._pending) > self._capacity:
             metrics.EVENTS_DROPPED.labels("overflow").inc(self._take(last=True)[1].repeats)
-        self._wake.set()
+        if len(self._pending) == 1 or not self._can_wait():
+            self._wake.set()
 
     async def run(self) -> NoReturn:
         while True:
             await self._wake.wait()
+            while self._pending:
+                self._wake.clear()
+                if self._can_wait():
+                    with contextlib.suppress(TimeoutError):
+                        async with asyncio.timeout(_YIELD_SECONDS):
+                            await self._wake.wait()
+                await self._deliver_next()
             self._wake.clear()
-            await self.flush()
 
     async def flush(self) -> None:
         while self._pending:
-            event, pending = self._take(last=False)
-            await self._deliver(event, self._history(event).series_of(event), pending)
+            await self._deliver_next()
+
+    def _can_wait(self) -> bool:
+        """Waiting must not fill the queue, which would drop Events."""
+        has_room = len(self._pending) < self._capacity // 2
+        return bool(self.yields_to) and has_room and next(iter(self._pending)).type == "Normal"
+
+    async def _deliver_next(self) -> None:
+        event, pending = self._take(last=False)
+        await self._deliver(event, self._history(event).series_of(event), pending)
 
     def _take(self, *, last: bool) -> tuple[Event, _Pending]:
         event, pending = self._pending.popitem(last)

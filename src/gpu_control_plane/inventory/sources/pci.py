@@ -10,8 +10,9 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from gpu_control_plane.api.hardware import MAX_CARDS, PCI, card_ids
-from gpu_control_plane.api.nfd import InstanceSet, rows
+from gpu_control_plane.api.attributes import Fields
+from gpu_control_plane.api.hardware import MAX_CARDS, PCI, card_ids, is_other_vendor
+from gpu_control_plane.api.nfd import InstanceSet
 
 _3D_CONTROLLER = "0302"
 
@@ -35,7 +36,11 @@ def parse_pci(devices: InstanceSet, problems: list[str]) -> tuple[PCI, ...] | No
     """One unreadable entry voids the list: it might have been a card."""
     found: list[str] = []
     cards: list[_Card] = []
-    for entry in rows(devices, "pci.device", found):
+    for index, function in enumerate(devices.elements):
+        # Nearly all of a server's hundreds of functions end here.
+        if is_other_vendor(function.attributes.get("vendor", "")):
+            continue
+        entry = Fields(function.attributes, f"pci.device[{index}].", found)
         if (ids := card_ids(entry)) is None:
             continue
         most = entry.number("sriov_totalvfs")
