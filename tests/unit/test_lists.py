@@ -39,6 +39,13 @@ async def test_every_item_arrives_once(chunk, whole, is_compact):
     assert (len(parts) > 5) == is_compact
 
 
+async def test_a_built_in_kinds_items_have_no_api_version():
+    items = [{"metadata": {"name": str(n)}, "spec": [{"metadata": {}}] * 2} for n in range(40)]
+    parts = await read(msgspec.json.encode(METADATA | {"items": items}), 7)
+    assert [msgspec.json.decode(item) for part in parts for item in part.items] == items
+    assert len(parts) > 5
+
+
 async def test_a_list_that_is_cut_short_is_an_error():
     with pytest.raises(msgspec.DecodeError):
         await read(msgspec.json.encode(METADATA | {"items": ITEMS})[:-2], 7)

@@ -34,13 +34,19 @@ class ClusterFactsTracker:
         self._daemon_sets = manager.informer(DAEMON_SETS)
         self._pools = manager.informer(POOLS)
         self._confirming: asyncio.TimerHandle | None = None
-        self.facts = ClusterFacts(tuple(self._daemon_sets), pools=ranked(self._pools))
-        self._ordinary_node = self._search()
-        self.facts = replace(self.facts, has_ordinary_node=self._ordinary_node is not None)
+        self._ordinary_node: str | None = None
+        self.facts = ClusterFacts(tuple(self._daemon_sets), None, ranked(self._pools))
         self._daemon_sets.add_handler(self._daemon_set_changed)
         self._pools.add_handler(self._pool_changed)
 
+    def features_listed(self) -> None:
+        """Until NFD's features are in, a new GPU node could pass for an ordinary one."""
+        self._ordinary_node = self._search()
+        self._publish(has_ordinary_node=self._ordinary_node is not None)
+
     def node_changed(self, key: str) -> None:
+        if self.facts.has_ordinary_node is None:
+            return
         if key == self._ordinary_node:
             self._check_ordinary_node()
         elif self._ordinary_node is None and self._qualifies(key):
@@ -48,7 +54,8 @@ class ClusterFactsTracker:
 
     def _daemon_set_changed(self, *_: object) -> None:
         self._publish(daemon_sets=tuple(self._daemon_sets))
-        self._check_ordinary_node()
+        if self.facts.has_ordinary_node is not None:
+            self._check_ordinary_node()
 
     def _pool_changed(self, *_: object) -> None:
         # A new status must not make every view look new. The pool controller finds the nodes that

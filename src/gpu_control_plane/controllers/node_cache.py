@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 
-from gpu_control_plane.inventory.sources.features import FEATURES
-from gpu_control_plane.inventory.view import ClusterFacts, NodeView, node_key, watched
+from gpu_control_plane.api.device import DEVICES
+from gpu_control_plane.inventory.sources.features import FEATURES, Feature
+from gpu_control_plane.inventory.view import ClusterFacts, NodeView, nfd_features, node_key, watched
 from gpu_control_plane.kube.core import NODES
 from gpu_control_plane.kube.objects import Object, ObjectMeta, ObjectT, Query, Resource
+from gpu_control_plane.runtime.informer import Informer
 from gpu_control_plane.runtime.manager import Manager
 
 
@@ -16,12 +18,38 @@ class NodeCache:
             manager.informer(resource, query).index(node_key)
             for resource, query in watched(manager.namespace).items()
         ]
+        # This is by far the longest list. It must not slow those that a fault has to wait for.
+        self._nfd = manager.informer(
+            FEATURES,
+            nfd_features(manager.namespace),
+            required=False,
+            after=manager.informer(DEVICES),
+        )
+        self._nfd_by_node = self._nfd.index(node_key)
+
+    async def all_features(self) -> Informer[Feature]:
+        """Wait for NFD's. From then on, no plan is made while that cache cannot be trusted."""
+        await self._nfd.synced.wait()
+        return self._manager.informer(FEATURES, nfd_features(self._manager.namespace))
+
+    async def features_of(self, key: str) -> list[Feature]:
+        """NFD's features of one node, from the API server."""
+        return await self._manager.client.list(FEATURES, nfd_features(self._manager.namespace, key))
 
     def node_keys(self) -> list[str]:
-        return sorted({key for index in self._indexes for key in index.groups()} - {""})
+        indexes = (*self._indexes, self._nfd_by_node)
+        return sorted(set().union(*(index.groups() for index in indexes)) - {""})
 
-    def view(self, key: str, cluster: ClusterFacts, deleted: Iterable[Object] = ()) -> NodeView:
-        objects = (obj for index in self._indexes for obj in index.group(key))
+    def view(
+        self,
+        key: str,
+        cluster: ClusterFacts,
+        deleted: Iterable[Object] = (),
+        features: Iterable[Feature] = (),
+    ) -> NodeView:
+        """`features` stand in for NFD's while those are not in the cache."""
+        objects = [obj for index in self._indexes for obj in index.group(key)]
+        objects += self._nfd_by_node.group(key) if self._nfd.synced.is_set() else features
         return NodeView.of(self._manager.namespace, cluster, objects, deleted)
 
     async def is_current(self, view: NodeView) -> bool:

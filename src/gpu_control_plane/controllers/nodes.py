@@ -1,17 +1,24 @@
-"""The node controller: a node's GPUDevices, its GPUNodeState and its taint."""
+"""The node controller: a node's GPUDevices, its GPUNodeState and its taint.
+
+It starts before NFD's features have been listed. Until they are, it serves only the nodes on record
+whose devices must change, and reads the features of each by itself. So no write is ever planned
+without them.
+"""
 
 import asyncio
 from datetime import UTC, datetime
+from itertools import islice
 
 from msgspec.structs import replace
 
-from gpu_control_plane.api.device import GPUDevice
+from gpu_control_plane.api.device import DEVICES, GPUDevice
 from gpu_control_plane.api.node_state import GPUNodeState
 from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.controllers.cluster_facts import ClusterFactsTracker
 from gpu_control_plane.controllers.node_cache import NodeCache
 from gpu_control_plane.inventory.plan import plan_node
-from gpu_control_plane.inventory.view import NodeView, node_key, watched
+from gpu_control_plane.inventory.sources.features import FEATURES, Feature
+from gpu_control_plane.inventory.view import ClusterFacts, node_key, watched
 from gpu_control_plane.inventory.writes import Plan
 from gpu_control_plane.kube.core import NODES
 from gpu_control_plane.kube.errors import Refused
@@ -21,6 +28,9 @@ from gpu_control_plane.runtime.controller import Controller
 from gpu_control_plane.runtime.manager import Manager
 
 _CATCH_UP_SECONDS = 1
+# A plan is pure, so it should find nothing on a node that nothing has touched. A few are planned
+# all the same, in turn, which also shows in the metrics that the controller is alive.
+_SETTLED_PER_RESYNC = 32
 
 
 class NodeController(Controller):
@@ -33,7 +43,8 @@ class NodeController(Controller):
         self._settings = settings
         manager.recorder.yields_to = self.queue
         self._cache = NodeCache(manager)
-        self._settled: dict[str, tuple[NodeView, Plan]] = {}
+        self._settled: dict[str, ClusterFacts] = {}
+        """The nodes whose last plan, under these facts, needed no write. The oldest come first."""
         self._deleted: dict[str, dict[tuple[type, str], Object]] = {}
         """By node, the last state of our deleted objects, until a plan has dealt with them."""
         for resource, query in watched(manager.namespace).items():
@@ -41,7 +52,20 @@ class NodeController(Controller):
 
     def start(self, tasks: asyncio.TaskGroup) -> None:
         self._cluster = ClusterFactsTracker(self.manager, self._settings, self._plan_all)
-        tasks.create_task(self.resync(self._cache.node_keys, self._settings.inventory.resync_every))
+        for report in self.manager.informer(FEATURES, watched(self.manager.namespace)[FEATURES]):
+            if report.has_fault:
+                self.queue.add(report.node)
+        tasks.create_task(self._follow_nfd())
+        tasks.create_task(self.resync(self._due, self._settings.inventory.resync_every))
+
+    async def _follow_nfd(self) -> None:
+        (await self._cache.all_features()).add_handler(self._changed)
+        self._cluster.features_listed()
+
+    def _due(self) -> list[str]:
+        facts, settled = self._cluster.facts, self._settled
+        touched = (key for key in self._cache.node_keys() if settled.get(key) is not facts)
+        return [*touched, *islice(settled, _SETTLED_PER_RESYNC)]
 
     def _plan_all(self) -> None:
         for key in self._cache.node_keys():
@@ -56,9 +80,18 @@ class NodeController(Controller):
             self.queue.add(key)
 
     async def reconcile(self, key: str) -> float | None:
-        deleted = list(self._deleted.get(key, {}).values())
-        view = self._cache.view(key, self._cluster.facts, deleted)
-        plan = self._plan(key, view)
+        features: list[Feature] = []
+        if self._cluster.facts.has_ordinary_node is None:
+            if self._can_wait(key):
+                self._settled[key] = self._cluster.facts
+                return None
+            features = await self._cache.features_of(key)
+        deleted = self._deleted_of(key)
+        view = self._cache.view(key, self._cluster.facts, deleted, features)
+        plan = plan_node(view, self._settings, datetime.now(UTC))
+        self._settled.pop(key, None)
+        if view.node and not plan.writes:
+            self._settled[key] = view.cluster
         deletes = any(isinstance(write, Delete) for write in plan.writes)
         if deletes and not await self._cache.is_current(view):
             return _CATCH_UP_SECONDS
@@ -76,15 +109,16 @@ class NodeController(Controller):
         # Plans count in whole seconds, so wait at least into the next.
         return max((plan.recheck_at - datetime.now(UTC)).total_seconds(), 1)
 
-    def _plan(self, key: str, view: NodeView) -> Plan:
-        """A plan is pure, so a view that needed no writes needs none until its deadline."""
-        now = datetime.now(UTC)
-        seen, plan = self._settled.pop(key, (None, Plan()))
-        if seen != view or (plan.recheck_at and plan.recheck_at <= now):
-            plan = plan_node(view, self._settings, now)
-        if view.node and not plan.writes:
-            self._settled[key] = (view, plan)
-        return plan
+    def _can_wait(self, key: str) -> bool:
+        """The plan that tells lacks NFD's features, and is never applied."""
+        view = self._cache.view(key, self._cluster.facts, self._deleted_of(key))
+        if view.state is None or not view.status.conditions:
+            return True
+        plan = plan_node(view, self._settings, datetime.now(UTC))
+        return all(write.resource is not DEVICES for write in plan.writes)
+
+    def _deleted_of(self, key: str) -> list[Object]:
+        return list(self._deleted.get(key, {}).values())
 
     async def _record(self, key: str, deleted: list[Object], plan: Plan) -> None:
         await self.manager.writer.apply(

@@ -11,7 +11,7 @@ from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.controllers.node_cache import NodeCache
 from gpu_control_plane.inventory.snapshot import take_snapshot
 from gpu_control_plane.inventory.sources.features import FEATURES, Feature
-from gpu_control_plane.inventory.view import ClusterFacts, NodeView, inputs, node_key
+from gpu_control_plane.inventory.view import ClusterFacts, NodeView, node_key, watched
 from gpu_control_plane.kube.core import NODES, Node
 from gpu_control_plane.kube.daemon_sets import DAEMON_SETS
 from gpu_control_plane.kube.errors import APIError, Conflict, NotFound
@@ -39,7 +39,7 @@ class RepairController(Controller):
         self._settings = settings
         self._cache = NodeCache(manager)
         self._histories = manager.informer(HISTORIES)
-        queries = inputs(manager.namespace)
+        queries = watched(manager.namespace)
         self._daemon_sets = manager.informer(DAEMON_SETS, queries[DAEMON_SETS])
         self._sources = [
             self.watch(resource, self._changed, queries[resource])
@@ -69,9 +69,8 @@ class RepairController(Controller):
             case GPUNodeState():
                 _note(self._gpu_nodes, key, bool(new) and not obj.status.node_gone_since)
                 is_marked = False
-            case Feature() if obj.is_report and obj.metadata.namespace == self.manager.namespace:
-                cards = obj.report.cards if new and obj.report else ()
-                _note(self._faulted, key, any(card.fault for card in cards))
+            case Feature() if obj.is_report:
+                _note(self._faulted, key, bool(new) and obj.has_fault)
                 is_marked = False
             case _:
                 is_marked = isinstance(obj, GPUDevice) and bool(

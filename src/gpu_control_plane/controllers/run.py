@@ -44,7 +44,7 @@ async def run_controller(
     leader_elect: bool,
     secure_metrics: bool,
 ) -> None:
-    manager = Manager(client, CONTROLLER, namespace)
+    manager = Manager(client, CONTROLLER, namespace, may_lag=True)
     manager.elect_leader(enabled=leader_elect)
     for controller in CONTROLLERS:
         controller(manager, settings)

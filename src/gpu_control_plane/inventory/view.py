@@ -46,8 +46,18 @@ def inputs(namespace: str, node: str = "") -> dict[Resource[Any], Query]:
 
 
 def watched(namespace: str) -> dict[Resource[Any], Query]:
-    """Only the controller reads the backups, and every claim."""
-    return inputs(namespace) | {SLICES: of_the_driver(), CLAIMS: EVERYTHING, BACKUPS: EVERYTHING}
+    """What the controller needs before it plans. Only it reads the backups, and every claim."""
+    return inputs(namespace) | {
+        FEATURES: Query(namespace),
+        SLICES: of_the_driver(),
+        CLAIMS: EVERYTHING,
+        BACKUPS: EVERYTHING,
+    }
+
+
+def nfd_features(namespace: str, node: str = "") -> Query:
+    """The NodeFeatures that `watched` leaves out. They are twenty times the size of a report."""
+    return inputs(namespace, node)[FEATURES]._replace(fields=f"metadata.namespace!={namespace}")
 
 
 def node_key(obj: Object) -> str:
@@ -76,7 +86,8 @@ class ClusterFacts(Value):
     """All that a node's plan knows of the rest of the cluster."""
 
     daemon_sets: tuple[DaemonSet, ...] = ()
-    has_ordinary_node: bool = False
+    has_ordinary_node: bool | None = False
+    """None until NFD's features of every node have been read."""
     pools: tuple[GPUPool, ...] = ()
     """Ranked."""
 

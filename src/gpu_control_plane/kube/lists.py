@@ -7,9 +7,8 @@ import msgspec
 
 from gpu_control_plane.kube.objects import Value
 
-_PART_BYTES = 2**21
+_PART_BYTES = 2**18
 _ITEMS = b'"items":['
-_BETWEEN_ITEMS = b'},{"apiVersion":'
 
 
 class ListMeta(Value):
@@ -39,11 +38,15 @@ async def in_parts(chunks: AsyncIterable[bytes], size: int = _PART_BYTES) -> Asy
 
 
 def _take_whole_items(text: bytearray) -> list[msgspec.Raw]:
-    # The mark also occurs inside an item, but then what comes before it is not a valid list.
-    end = len(text)
-    while (end := text.rfind(_BETWEEN_ITEMS, 0, end)) > 0:
+    if (start := text.find(_ITEMS + b"{")) < 0:
+        return []
+    # All items begin with the same key: apiVersion, or metadata in a list of a built-in kind. It
+    # also occurs inside an item, but then what comes before it is not a valid list.
+    start += len(_ITEMS)
+    between_items, end = b"}," + text[start : text.find(b":", start) + 1], len(text)
+    while (end := text.rfind(between_items, start, end)) > 0:
         with contextlib.suppress(msgspec.DecodeError):
             items = msgspec.json.decode(bytes(text[: end + 1]) + b"]}", type=_Part).items
-            del text[text.index(_ITEMS) + len(_ITEMS) : end + 2]
+            del text[start : end + 2]
             return items
     return []

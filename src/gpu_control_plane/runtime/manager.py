@@ -36,9 +36,19 @@ _FLUSH_SECONDS = 1
 
 class Manager:
     def __init__(
-        self, client: Client, component: str, namespace: str, backoff: Backoff | None = None
+        self,
+        client: Client,
+        component: str,
+        namespace: str,
+        backoff: Backoff | None = None,
+        *,
+        may_lag: bool = False,
     ) -> None:
-        """`component` names the Lease and signs the Events. `backoff` is for watches and queues."""
+        """`component` names the Lease and signs the Events. `backoff` is for watches and queues.
+
+        With `may_lag`, each first list comes from the API server's cache, as client-go's does.
+        """
+        self._may_lag = may_lag
         self.client = client
         self.namespace = namespace
         self._component = component
@@ -57,16 +67,28 @@ class Manager:
         self._leader_tasks: list[Task] = []
 
     def informer(
-        self, resource: Resource[ObjectT], query: Query = EVERYTHING, *, required: bool = True
+        self,
+        resource: Resource[ObjectT],
+        query: Query = EVERYTHING,
+        *,
+        required: bool = True,
+        after: Informer[Any] | None = None,
     ) -> Informer[ObjectT]:
-        """Callers that ask for the same objects share one watch."""
+        """Callers that ask for the same objects share one watch. It starts once `after` synced."""
         if (resource, query) not in self._informers:
             assert not self._is_running, "it would never sync; ask for it before the manager runs"
+            first = query._replace(may_lag=query.may_lag or self._may_lag)
             informer = Informer(
-                self.client, resource, query, backoff=self._backoff, failures=self.failures
+                self.client, resource, first, backoff=self._backoff, failures=self.failures
             )
             self._informers[resource, query] = informer
-            self.add(informer.run)
+
+            async def run() -> None:
+                if after:
+                    await after.synced.wait()
+                await informer.run()
+
+            self.add(run)
         if required:
             self._required.add(self._informers[resource, query])
         return self._informers[resource, query]

@@ -28,6 +28,10 @@ class Feature(Object):
         return self.metadata.name.startswith(REPORT_PREFIX) and self.metadata.name != self.node
 
     @property
+    def has_fault(self) -> bool:
+        return self.report is not None and any(card.fault for card in self.report.cards)
+
+    @property
     def title(self) -> str:
         return f"NodeFeature {self.metadata.namespace}/{self.metadata.name}".replace(" /", " ")
 

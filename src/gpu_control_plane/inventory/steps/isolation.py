@@ -33,6 +33,8 @@ class _Outcome(NamedTuple):
 
 
 def isolate(draft: Draft) -> Draft:
+    if draft.view.cluster.has_ordinary_node is None:
+        return draft
     ours, verdict = _decide(draft)
     node = with_our_taint(draft.node, ours)
     if draft.view.node_refusal and node != draft.node:
