@@ -18,7 +18,7 @@ from gpu_control_plane.agent.health.xids import (
     logged_xid,
     news_of,
 )
-from gpu_control_plane.controllers.metrics import device_lines
+from gpu_control_plane.controllers.series import device_lines
 from gpu_control_plane.diagnosis.findings import Result
 from gpu_control_plane.diagnosis.health import check_cards
 from gpu_control_plane.diagnosis.live import LiveState, Standing

@@ -12,7 +12,7 @@ from gpu_control_plane.agent.kubelet.pod_resources import Allocation, PodResourc
 from gpu_control_plane.api.device import Holder
 from gpu_control_plane.api.names import DRA_LABEL
 from gpu_control_plane.api.settings import Isolation
-from gpu_control_plane.controllers.metrics import device_lines
+from gpu_control_plane.controllers.series import device_lines
 from gpu_control_plane.diagnosis.holdings import cards_of, holdings
 from gpu_control_plane.inventory.steps.dra import GRACE
 from gpu_control_plane.inventory.uninstall import uninstalled

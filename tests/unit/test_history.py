@@ -24,7 +24,7 @@ from gpu_control_plane.api.node_state import (
     MissingDevice,
     NodeStateStatus,
 )
-from gpu_control_plane.controllers.metrics import repair_lines
+from gpu_control_plane.controllers.series import repair_lines
 from gpu_control_plane.errors import Error
 from gpu_control_plane.kube.conditions import Condition
 from gpu_control_plane.kube.core import Node

@@ -6,7 +6,7 @@ import pytest
 
 from gpu_control_plane.api.device import Holder
 from gpu_control_plane.api.pool import Capacity
-from gpu_control_plane.controllers.metrics import device_lines
+from gpu_control_plane.controllers.series import device_lines
 from gpu_control_plane.sandbox.machines import A100, H100, T4, machine
 from tests.support.pools import PoolWorld
 from tests.support.world import ours, rows, with_card

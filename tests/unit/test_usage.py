@@ -7,7 +7,7 @@ import pytest
 
 from gpu_control_plane.agent.kubelet.pod_resources import Allocation
 from gpu_control_plane.api.device import Holder
-from gpu_control_plane.controllers.metrics import usage_lines
+from gpu_control_plane.controllers.series import share_lines, usage_lines, usage_of
 from gpu_control_plane.sandbox.machines import A100, T4, machine
 from gpu_control_plane.usage.periods import Period, covered, gaps
 from tests.support.pools import PoolWorld
@@ -77,7 +77,9 @@ def test_an_instance_of_nvidias_plugin_counts_by_its_profile_if_known(is_named, 
 
 def test_only_a_shared_card_has_series_of_its_own():
     def series(world):
-        return [line for line in usage_lines(world.devices.values()) if line[0] != "#"]
+        devices = world.devices.values()
+        lines = [*share_lines(devices), *usage_lines([usage_of(devices)])]
+        return [line for line in lines if line[0] != "#"]
 
     whole = PoolWorld(machine("n", T4, T4)).pool("a").serve({A: 2})
     assert series(whole) == [

@@ -1,7 +1,5 @@
 """The controller process. Every replica watches and serves; only the leader writes."""
 
-from functools import partial
-
 from gpu_control_plane.api.names import CONTROLLER
 from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.controllers import (
@@ -48,7 +46,7 @@ async def run_controller(
     manager.elect_leader(enabled=leader_elect)
     for controller in CONTROLLERS:
         controller(manager, settings)
-    lines = partial(metrics.all_lines, manager, settings)
+    lines = metrics.InventoryMetrics(manager, settings).lines
     manager.serve(
         address,
         metrics_route(lines, Authorizer(client) if secure_metrics else None),

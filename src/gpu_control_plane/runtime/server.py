@@ -18,7 +18,7 @@ log = structlog.get_logger()
 
 _TEXT_FORMAT = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
 _DRAIN_SECONDS = 3
-_LINES_AT_ONCE = 4000
+_LINES_AT_ONCE = 100
 # The API server itself takes no object above 3 MiB.
 MAX_BODY_BYTES = 8 * 2**20
 
@@ -28,7 +28,10 @@ Address = tuple[str, int]
 def metrics_route(
     more: Callable[[], Iterable[str]] = tuple, authorizer: Authorizer | None = None
 ) -> web.RouteDef:
-    """`more` gives further lines. Without an authorizer, anyone may read them."""
+    """`more` gives further lines, singly or a few together.
+
+    Without an authorizer, anyone may read them.
+    """
 
     async def metrics(request: web.Request) -> web.StreamResponse:
         if authorizer:
