@@ -1,0 +1,153 @@
+"""Keep-alive connections for writes, which are nearly all of a controller's requests.
+
+A request through aiohttp takes three times the CPU, most of it for what a write does not need:
+redirects, cookies, proxies and a streamed body. httptools parses the answers.
+"""
+
+import asyncio
+import ssl
+import time
+from collections.abc import Iterable
+from http import HTTPStatus
+from typing import NamedTuple, cast
+
+import httptools
+from yarl import URL
+
+CONNECT_SECONDS = 10
+# A load balancer may drop an idle connection without telling either end.
+_IDLE_SECONDS = 15
+
+
+class Answer(NamedTuple):
+    status: int
+    reason: str
+    retry_after: str
+    body: bytes
+
+
+class _Connection(asyncio.Protocol):
+    """It carries one request at a time. The parser calls the `on_` methods."""
+
+    def __init__(self) -> None:
+        self.used = time.monotonic()
+        self._parser = httptools.HttpResponseParser(self)
+        self._answer: asyncio.Future[Answer] | None = None
+        self.on_message_begin()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def send(self, request: bytes) -> asyncio.Future[Answer]:
+        self._answer = asyncio.get_running_loop().create_future()
+        self.transport.write(request)
+        return self._answer
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            self._end(ConnectionError(f"the answer is not HTTP: {error}"))
+            self.transport.abort()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        # An error page need not state its length. Any other answer that ends here was cut short.
+        if self._status >= HTTPStatus.MULTIPLE_CHOICES:
+            self.on_message_complete()
+        self._end(error or ConnectionError("Server disconnected"))
+
+    def on_message_begin(self) -> None:
+        self._status, self._reason, self._retry_after = 0, b"", b""
+        self._body: list[bytes] = []
+
+    def on_status(self, text: bytes) -> None:
+        self._reason += text
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if name.lower() == b"retry-after":
+            self._retry_after = value
+
+    def on_headers_complete(self) -> None:
+        self._status = self._parser.get_status_code()
+
+    def on_body(self, part: bytes) -> None:
+        self._body.append(part)
+
+    def on_message_complete(self) -> None:
+        if self._status >= HTTPStatus.OK:
+            reason, retry_after = (
+                self._reason.decode("latin-1"),
+                self._retry_after.decode("latin-1"),
+            )
+            is_expected = self._end(Answer(self._status, reason, retry_after, b"".join(self._body)))
+            if not (is_expected and self._parser.should_keep_alive()):
+                self.transport.abort()
+        self.on_message_begin()
+
+    def _end(self, result: Answer | Exception) -> bool:
+        """Return whether a request was waiting for it."""
+        if self._answer is None or self._answer.done():
+            return False
+        if isinstance(result, Exception):
+            self._answer.set_exception(result)
+        else:
+            self._answer.set_result(result)
+        self._answer = None
+        return True
+
+
+class Connections:
+    def __init__(self, server: str, tls: ssl.SSLContext, server_name: str | None) -> None:
+        self.tls = tls
+        self._url = URL(server)
+        self._server_name = server_name or self._url.raw_host
+        self._idle: list[_Connection] = []
+        self._is_closed = False
+
+    async def request(
+        self, method: str, url: URL, headers: Iterable[tuple[str, str]], body: bytes
+    ) -> Answer:
+        """The caller sets the deadline."""
+        lines = [f"{method} {url.raw_path_qs} HTTP/1.1", f"Host: {url.host_port_subcomponent}"]
+        lines += [f"{name}: {value}" for name, value in headers]
+        if not "".join(lines).isprintable():
+            raise ValueError("a header holds a control character")
+        lines.append(f"Content-Length: {len(body)}\r\n\r\n")
+        connection = self._reuse() or await self._connect()
+        try:
+            answer = await connection.send("\r\n".join(lines).encode() + body)
+        except BaseException:
+            connection.transport.abort()  # A late answer must not pass for the next request's.
+            raise
+        connection.used = time.monotonic()
+        self._idle.append(connection)
+        if self._is_closed:
+            self.close()
+        return answer
+
+    def close(self) -> None:
+        """A request that is on its way goes on."""
+        self._is_closed = True
+        while self._idle:
+            self._idle.pop().transport.abort()
+
+    def _reuse(self) -> _Connection | None:
+        while self._idle:
+            connection = self._idle.pop()
+            is_recent = time.monotonic() - connection.used < _IDLE_SECONDS
+            if is_recent and not connection.transport.is_closing():
+                return connection
+            connection.transport.abort()
+        return None
+
+    async def _connect(self) -> _Connection:
+        url, is_tls = self._url, self._url.scheme == "https"
+        async with asyncio.timeout(CONNECT_SECONDS):
+            _, connection = await asyncio.get_running_loop().create_connection(
+                _Connection,
+                url.raw_host or "",
+                url.port or 0,
+                ssl=self.tls if is_tls else None,
+                server_hostname=self._server_name if is_tls else None,
+            )
+        return connection
