@@ -6,7 +6,7 @@ from gpu_control_plane.kube.resources import EVENTS
 from gpu_control_plane.kube.writes import Event, Subject
 from gpu_control_plane.runtime.events import Recorder
 from gpu_control_plane.sandbox.machines import H100, machine
-from tests.support.cluster import until
+from tests.support.cluster import running, until
 
 
 def event(message, kind="Normal", reason="Tested", node="n", part=""):
@@ -88,3 +88,27 @@ async def test_a_card_that_flaps_silences_neither_its_neighbour_nor_other_condit
     await until(lambda: told(EventReason.REMOVED, "n-gpu-1 "))
     await cluster.client.delete(NODE_FEATURES, "gpu-agent-n", NAMESPACE)
     await until(lambda: told(EventReason.CONDITION_CHANGED, "DriverMissing is Unknown"))
+
+
+async def test_a_new_nodes_cards_share_one_event(cluster):
+    host = machine("n", H100, H100, H100)
+    await cluster.with_inventory(host)
+    [message] = await until(lambda: written(cluster, EventReason.DETECTED))
+    assert message.startswith("3 cards were found: n-gpu-0 (NVIDIA H100")
+    assert all(card.uuid in message for card in host.cards)
+
+
+async def test_only_normal_events_wait_for_a_busy_queue_and_none_is_lost(cluster, monkeypatch):
+    monkeypatch.setattr("gpu_control_plane.runtime.events._YIELD_SECONDS", 3600)
+    recorder = Recorder(cluster.client, "test", capacity=8)
+    recorder.yields_to = ["a key"]
+    async with running(recorder.run()):
+        recorder.record(event("a"))
+        recorder.record(event("fault", "Warning"))
+        await until(lambda: written(cluster), {"fault": 1})
+        for message in "bcd":  # Half of the buffer is in use now.
+            recorder.record(event(message))
+        await until(lambda: written(cluster), {"fault": 1, "a": 1})
+        recorder.yields_to = []
+        recorder.record(event("e"))
+        await until(lambda: written(cluster), dict.fromkeys(("fault", *"abcde"), 1))
