@@ -78,6 +78,6 @@ def test_every_handler_hears_of_each_change(store):
 
 def test_an_index_follows_an_object_from_group_to_group(store):
     by_team = store.index(lambda o: o.metadata.labels.get("team", ""))
-    assert by_team.group("") == (obj("a", 1),)
+    assert not by_team.groups(), "an object with no team is in no group"
     store.observe(labelled := with_metadata(obj("a", 2), labels={"team": "vision"}))
     assert (list(by_team.groups()), by_team.first("vision")) == (["vision"], labelled)

@@ -5,7 +5,7 @@ On reading, a bad value is noted and counts as absent.
 
 import re
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from types import UnionType
 from typing import Annotated, Any, NamedTuple, TypeVar, get_args, get_origin
 
@@ -19,6 +19,7 @@ _V = TypeVar("_V", bound=Value)
 MAX_TEXT = 512
 _NUMBER = re.compile(r"-1|[0-9]{1,15}")
 _BOOLEAN = re.compile("true|false")
+_PLAIN = frozenset({str, int, bool, tuple})
 
 
 class Attribute(NamedTuple):
@@ -101,10 +102,15 @@ class Fields:
 
     def read(self, shape: type[_V]) -> _V | None:
         """Undo `to_attributes`. None if a field that has no default is absent."""
-        found = [(field, self._value(field)) for field in _fields(shape)]
-        if any(value is None and field.default is msgspec.NODEFAULT for field, value in found):
-            return None
-        return shape(**{field.name: value for field, value in found if value is not None})
+        found, is_whole = {}, True
+        for field in _fields(shape):
+            is_required = field.default is msgspec.NODEFAULT
+            if is_required or field.key in self.values or field.kind not in _PLAIN:
+                if (value := self._value(field)) is not None:
+                    found[field.name] = value
+                elif is_required:
+                    is_whole = False
+        return shape(**found) if is_whole else None
 
     def _value(self, field: _Field) -> object:
         if field.kind is str:
@@ -117,8 +123,13 @@ class Fields:
             text = self.matching(field.key, _BOOLEAN, "true or false")
             return text and text == "true"
         if field.kind is tuple:
-            return tuple(filter(None, map(str.strip, (self.text(field.key) or "").split(","))))
+            return _split(self.text(field.key) or "")
         return self.read(field.kind)
+
+
+@lru_cache(maxsize=256)
+def _split(text: str) -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, text.split(","))))
 
 
 def summary(problems: list[str]) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from datetime import timedelta
+from functools import lru_cache
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3}
 _SECONDS |= {"s": 1, "m": 60, "h": 3600}
@@ -11,6 +12,7 @@ _LONGEST = 2**63 / 1e9  # Go counts nanoseconds in an int64
 DURATION = rf"^(0|({_TERM})+)$"
 
 
+@lru_cache(maxsize=64)
 def parse_duration(text: str, shortest: str | None = None) -> timedelta:
     if not re.fullmatch(DURATION, text):
         raise ValueError(f"{text!r} is not a duration such as 30s, 5m or 720h")

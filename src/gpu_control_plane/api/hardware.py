@@ -155,4 +155,9 @@ def sorted_instances(instances: Iterable[MIGInstance]) -> tuple[MIGInstance, ...
 
 
 def sorted_profiles(profiles: set[str]) -> tuple[str, ...]:
-    return tuple(sorted(profiles, key=lambda p: ([int(n) for n in re.findall("[0-9]+", p)], p)))
+    return tuple(sorted(profiles, key=_by_size))
+
+
+@lru_cache(maxsize=256)
+def _by_size(profile: str) -> tuple[list[int], str]:
+    return [int(number) for number in re.findall("[0-9]+", profile)], profile

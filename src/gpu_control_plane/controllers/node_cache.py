@@ -38,7 +38,7 @@ class NodeCache:
 
     def node_keys(self) -> list[str]:
         indexes = (*self._indexes, self._nfd_by_node)
-        return sorted(set().union(*(index.groups() for index in indexes)) - {""})
+        return sorted(set().union(*(index.groups() for index in indexes)))
 
     def view(
         self,

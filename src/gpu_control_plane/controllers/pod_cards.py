@@ -13,7 +13,7 @@ from typing import NamedTuple, NoReturn
 import structlog
 
 from gpu_control_plane.api.device import DEVICES, Holder
-from gpu_control_plane.api.node_state import NODE_STATES
+from gpu_control_plane.api.node_state import NODE_STATES, GPUNodeState
 from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.controllers.nodes import NodeController
 from gpu_control_plane.diagnosis.holdings import Holding, cards_of, holdings
@@ -77,7 +77,13 @@ class PodCardsController(Controller):
         tasks.create_task(self._queue_changes())
 
     def _changed(self, old: Object | None, new: Object | None) -> None:
-        self._changed_nodes.update(map(node_key, filter(None, (old, new))))
+        obj = new or old
+        assert obj
+        self._changed_nodes.add(key := node_key(obj))
+        if old is None and isinstance(new, GPUNodeState):
+            # No pod of a new node has the annotation, so it needs no look while none holds a card.
+            next_at = time.monotonic() + random.uniform(*_SWEEP_SECONDS)
+            self._looks.setdefault(key, _Look(hash(()), next_at))
 
     def _unscheduled_changed(self, old: StoredPod | None, new: StoredPod | None) -> None:
         if old and not new and (old.claims() or asks_for_gpu(old.spec, self._isolation)):

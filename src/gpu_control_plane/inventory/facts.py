@@ -2,7 +2,7 @@
 
 from typing import TypeVar
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from gpu_control_plane.api.hardware import MIG, Hardware
 from gpu_control_plane.inventory.card import Card
@@ -17,13 +17,15 @@ def filled(better: _V, lesser: _V) -> _V:
     """`better`, with each of its gaps filled from `lesser`."""
     if better == lesser:
         return lesser
-
-    def pick(first: object, second: object) -> object:
-        if isinstance(first, Value) and isinstance(second, Value):
-            return filled(first, second)
-        return second if first is None or first == () else first
-
-    return type(better)(*map(pick, astuple(better), astuple(lesser)))
+    gaps = {}
+    for name in better.__struct_fields__:
+        if (second := getattr(lesser, name)) is not None:
+            first = getattr(better, name)
+            if first is None or first == ():
+                gaps[name] = second
+            elif isinstance(first, Value):
+                gaps[name] = filled(first, second)
+    return replace(better, **gaps)
 
 
 def refreshed(known: Hardware, seen: Hardware) -> Hardware:

@@ -1,19 +1,28 @@
 """A card's facts as they stand in its device's metadata."""
 
+from functools import lru_cache
+
 import msgspec
+from msgspec.structs import replace
 
 from gpu_control_plane.api.device import GPUDevice
-from gpu_control_plane.api.hardware import Hardware
+from gpu_control_plane.api.hardware import PCI, Hardware
 from gpu_control_plane.api.names import DEVICE_LABELS, IDENTITY_ANNOTATION, DeviceLabel
 from gpu_control_plane.inventory.catalog import described
 from gpu_control_plane.kube.names import label_value
 
 
 def fact_labels(measured: Hardware) -> dict[str, str]:
+    model = replace(measured, uuid=None, serial=None, pci=PCI(device=measured.pci.device))
+    own = {DeviceLabel.UUID.value: label_value(measured.uuid)} if measured.uuid else {}
+    return _model_labels(model) | own
+
+
+@lru_cache(maxsize=256)
+def _model_labels(measured: Hardware) -> dict[str, str]:
     capable = measured.mig.capable
     values = {
         DeviceLabel.PRODUCT: measured.product,
-        DeviceLabel.UUID: measured.uuid,
         DeviceLabel.PCI_DEVICE: measured.pci.device,
         DeviceLabel.ARCHITECTURE: described(measured).architecture,
         DeviceLabel.MEMORY_MIB: measured.memory_mib,

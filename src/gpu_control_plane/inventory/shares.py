@@ -27,7 +27,8 @@ _FINEST = 10**8
 def holders_with_shares(
     card: ReportedCard, report: Report, node: Node, earlier: Iterable[Holder]
 ) -> tuple[Holder, ...]:
-    holds = report.holders_of(card)
+    if not (holds := report.holders_of(card)):
+        return ()
     taken: Counter[str] = Counter()
     for held in holds:
         taken[held.unit] += held.slices

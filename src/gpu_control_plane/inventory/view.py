@@ -67,6 +67,8 @@ def node_key(obj: Object) -> str:
     device's comes from its name, which nobody can edit.
     """
     match obj:
+        case GPUDevice():
+            return label_value(split_device_name(obj.metadata.name)[0])
         case Feature():
             return obj.node
         case Slice() | Claim():
@@ -77,8 +79,6 @@ def node_key(obj: Object) -> str:
             return label_value(obj.spec.node_name)
         case GPUDecisionBackup():
             return label_value(obj.spec.node_name)
-        case GPUDevice():
-            return label_value(split_device_name(obj.metadata.name)[0])
     return label_value(obj.metadata.name)
 
 

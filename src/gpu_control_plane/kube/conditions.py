@@ -42,11 +42,15 @@ class Cause(NamedTuple):
 
 
 def find(conditions: Conditions, type_: str) -> Condition | None:
-    return next((condition for condition in conditions if condition.type == type_), None)
+    for condition in conditions:  # Twice as quick as next(), in a plan's most frequent call.
+        if condition.type == type_:
+            return condition
+    return None
 
 
 def is_true(conditions: Conditions, type_: str) -> bool:
-    return any(c.type == type_ and c.status == "True" for c in conditions)
+    found = find(conditions, type_)
+    return found is not None and found.status == "True"
 
 
 def with_verdict(
@@ -58,4 +62,6 @@ def with_verdict(
     new = Condition(type_, *verdict, since or now, generation)
     if old is None:
         return (*conditions, new)
+    if old == new:
+        return conditions
     return tuple(new if condition is old else condition for condition in conditions)

@@ -18,7 +18,6 @@ from gpu_control_plane.kube.client import Client, WatchEvent
 from gpu_control_plane.kube.discovery import served
 from gpu_control_plane.kube.errors import APIError, Expired, KubeError, NotFound
 from gpu_control_plane.kube.failures import WATCH
-from gpu_control_plane.kube.lists import ListMeta
 from gpu_control_plane.kube.objects import EVERYTHING, ObjectT, Query, Resource, Value, key_of
 from gpu_control_plane.runtime.backoff import Backoff
 from gpu_control_plane.runtime.failures import Failures
@@ -37,8 +36,18 @@ _ESTABLISHED_SECONDS = 1
 _DISCOVERY_SECONDS = 10
 
 
+class _Version(Value):
+    name: str = ""
+    namespace: str = ""
+    resource_version: str = ""
+    deletion_timestamp: str | None = None
+
+
 class _Versioned(Value):
-    metadata: ListMeta
+    metadata: _Version
+
+
+_decode_version = msgspec.json.Decoder(_Versioned).decode
 
 
 class Informer(Store[ObjectT]):
@@ -173,11 +182,15 @@ class Informer(Store[ObjectT]):
                 established.cancel()
 
     def _take_in(self, event: WatchEvent) -> None:
+        if self.is_ahead and event.type in ("ADDED", "MODIFIED"):
+            seen = _decode_version(event.object).metadata
+            key = f"{seen.namespace}/{seen.name}" if seen.namespace else seen.name
+            if not seen.deletion_timestamp and self.skip_own_write(key, int(seen.resource_version)):
+                return
         if event.type != "BOOKMARK" and (obj := self._decode(event.object)):
             self.observe(obj, gone=event.type == "DELETED")
         else:
-            bookmark = msgspec.json.decode(event.object, type=_Versioned)
-            self.version = int(bookmark.metadata.resource_version)
+            self.version = int(_decode_version(event.object).metadata.resource_version)
 
     def _decode(self, raw: msgspec.Raw) -> ObjectT | None:
         try:

@@ -21,29 +21,29 @@ def _version(obj: Object) -> int:
 
 
 class Index(Generic[ObjectT]):
-    """A store's objects, grouped by what a function says of each."""
+    """A store's objects in small groups, by what a function says of each. "" is no group."""
 
     def __init__(self, group_of: Callable[[ObjectT], str]) -> None:
         self._group_of = group_of
-        self._groups: dict[str, dict[str, ObjectT]] = {}
+        self._groups: dict[str, tuple[ObjectT, ...]] = {}
 
     def groups(self) -> Collection[str]:
         return self._groups.keys()
 
     def group(self, name: str) -> tuple[ObjectT, ...]:
-        return tuple(self._groups.get(name, {}).values())
+        return self._groups.get(name, ())
 
     def first(self, name: str) -> ObjectT | None:
         return next(iter(self.group(name)), None)
 
-    def update(self, key: str, old: ObjectT | None, new: ObjectT | None) -> None:
-        if old:
-            name = self._group_of(old)
-            del self._groups[name][key]
-            if not self._groups[name]:
+    def update(self, old: ObjectT | None, new: ObjectT | None) -> None:
+        if old and (name := self._group_of(old)):
+            if others := [obj for obj in self._groups[name] if obj is not old]:
+                self._groups[name] = tuple(others)
+            else:
                 del self._groups[name]
-        if new:
-            self._groups.setdefault(self._group_of(new), {})[key] = new
+        if new and (name := self._group_of(new)):
+            self._groups[name] = (*self.group(name), new)
 
 
 class Store(Generic[ObjectT]):
@@ -67,8 +67,8 @@ class Store(Generic[ObjectT]):
         """Callers that pass the same function share one index."""
         if group_of not in self._indexes:
             index = self._indexes[group_of] = Index(group_of)
-            for key, obj in self._objects.items():
-                index.update(key, None, obj)
+            for obj in self:
+                index.update(None, obj)
         return self._indexes[group_of]
 
     def add_handler(self, handler: Handler[ObjectT]) -> None:
@@ -89,6 +89,19 @@ class Store(Generic[ObjectT]):
             self._written.discard(key_of(obj))
             self._deleted.add(obj.metadata.uid)
             self._set(key_of(obj), None)
+
+    @property
+    def is_ahead(self) -> bool:
+        """Of the watch, by a write of ours."""
+        return bool(self._written)
+
+    def skip_own_write(self, key: str, version: int) -> bool:
+        """Take in the watch event of a write whose answer we hold, without its object."""
+        if key not in self._written or version != _version(self._objects[key]):
+            return False
+        self._written.discard(key)
+        self.version = version
+        return True
 
     def observe(self, obj: ObjectT, *, gone: bool = False) -> None:
         """Take in a watch event."""
@@ -127,7 +140,7 @@ class Store(Generic[ObjectT]):
         if new:
             self._objects[key] = new
         for index in self._indexes.values():
-            index.update(key, old, new)
+            index.update(old, new)
         if self._handlers and not (old and new and _only_the_version_differs(old, new)):
             for handler in self._handlers:
                 handler(old, new)

@@ -71,7 +71,9 @@ class Writer:
             raise dropped
 
     def _cache(self, write: Write, answer: Object | None) -> None:
-        for informer in (i for i in self._informers if i.resource == write.resource):
+        resource = write.resource
+        of_its_kind = [i for i in self._informers if i.resource.kind == resource.kind]
+        for informer in (i for i in of_its_kind if i.resource == resource):
             if answer is None:
                 informer.deleted(write.obj)
             elif informer.selects(answer):
@@ -84,9 +86,7 @@ class Writer:
         answer: Object | None = None
         match write:
             case Create():
-                manifest = resource.manifest(write.obj)
-                manifest.pop("status", None)
-                answer = await client.create(resource, manifest, namespace)
+                answer = await client.create(resource, _without_status(write.obj), namespace)
             case Update():
                 patch = write.patch()
                 patch["metadata"] = patch.get("metadata", {}) | guard
@@ -117,6 +117,12 @@ class Writer:
                 with contextlib.suppress(NotFound):
                     await client.delete(resource, name, namespace, guard)
         return answer
+
+
+def _without_status(obj: Object) -> Object:
+    """The server would drop it."""
+    fields = {name: getattr(obj, name) for name in obj.__struct_fields__ if name != "status"}
+    return type(obj)(**fields)
 
 
 def _request(write: Write) -> tuple[str, str]:

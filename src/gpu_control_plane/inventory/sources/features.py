@@ -1,6 +1,7 @@
 """A NodeFeature, reduced on arrival from some 130 kB to what it says about cards."""
 
 import msgspec
+from msgspec.structs import replace
 
 from gpu_control_plane.api.attributes import summary
 from gpu_control_plane.api.hardware import PCI
@@ -9,7 +10,8 @@ from gpu_control_plane.api.nfd import NODE_FEATURES, NODE_NAME_LABEL, NodeFeatur
 from gpu_control_plane.api.report import Report, decode_report
 from gpu_control_plane.inventory.sources import gfd
 from gpu_control_plane.inventory.sources.pci import parse_pci
-from gpu_control_plane.kube.objects import Object, ObjectMeta, decoder
+from gpu_control_plane.kube.objects import Object, ObjectMeta, bare, decoder
+from gpu_control_plane.kube.sharing import shared
 
 _decode_whole = decoder(NodeFeature)
 _decode_metadata = decoder(Object)
@@ -43,20 +45,21 @@ def _reduce(data: bytes) -> Feature:
         return _bare(_decode_metadata(data).metadata, problem=str(error))
 
     problems: list[str] = []
-    bare, features = _bare(whole.metadata), whole.spec.features
-    if bare.is_report:
+    named, features = _bare(whole.metadata), whole.spec.features
+    if named.is_report:
         report = decode_report(features, problems)
-        return Feature(bare.metadata, bare.node, report=report, problem=summary(problems))
+        return Feature(named.metadata, named.node, report=report, problem=summary(problems))
     devices = features.instances.pci_device
     pci = parse_pci(devices, problems) if devices else None
     labels = {k: v for k, v in (whole.spec.labels or {}).items() if k.startswith(gfd.PREFIX)}
     gfd_labels = labels if gfd.describes_cards(labels) else None
-    return Feature(bare.metadata, bare.node, pci, gfd_labels=gfd_labels, problem=summary(problems))
+    return replace(named, pci=pci, gfd_labels=gfd_labels, problem=summary(problems))
 
 
 def _bare(metadata: ObjectMeta, problem: str = "") -> Feature:
-    kept = ObjectMeta(metadata.name, metadata.namespace, metadata.uid, metadata.resource_version)
-    return Feature(kept, metadata.labels.get(NODE_NAME_LABEL, ""), problem=problem)
+    name, namespace = shared(metadata.name), shared(metadata.namespace)
+    kept = replace(bare(metadata), name=name, namespace=namespace, uid=metadata.uid)
+    return Feature(kept, shared(metadata.labels.get(NODE_NAME_LABEL, "")), problem=problem)
 
 
 FEATURES = NODE_FEATURES.read_as(_reduce)

@@ -6,6 +6,7 @@ driver. Most of this file decides when not to believe them.
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 
 from gpu_control_plane.api.attributes import Fields
 from gpu_control_plane.api.hardware import (
@@ -25,8 +26,9 @@ RESOURCE = f"{PREFIX}gpu"
 _MOST_CARDS_IN_A_NODE = 16
 _MIB = 2**20
 _PROFILE_COUNT = re.compile(r"mig-((?:[0-9]+c\.)?[0-9]+g\.[0-9]+gb)(-me|\.[a-z.]+)?\.count")
+_NFD_PCI_PREFIX = "feature.node.kubernetes.io/pci-"
 _NFD_PCI_LABEL = re.compile(
-    rf"feature\.node\.kubernetes\.io/pci-(?:({'|'.join(CARD_CLASSES)})_)?{NVIDIA}(_\w+)?\.present"
+    rf"{re.escape(_NFD_PCI_PREFIX)}(?:({'|'.join(CARD_CLASSES)})_)?{NVIDIA}(_\w+)?\.present"
 )
 
 
@@ -47,10 +49,18 @@ def describes_cards(labels: Mapping[str, str]) -> bool:
 
 
 def parse_gfd(labels: Mapping[str, str], capacity: Mapping[str, str], problems: list[str]) -> GFD:
+    read = tuple(item for item in labels.items() if item[0].startswith((PREFIX, _NFD_PCI_PREFIX)))
+    gfd, found = _parse(read, Fields(capacity, "", []).number(RESOURCE) or 0)
+    problems += found
+    return gfd
+
+
+@lru_cache(maxsize=256)
+def _parse(items: tuple[tuple[str, str], ...], offered: int) -> tuple[GFD, list[str]]:
+    labels, problems = dict(items), list[str]()
     ours = {key.removeprefix(PREFIX): v for key, v in labels.items() if key.startswith(PREFIX)}
     fields = Fields(ours, PREFIX, problems)
     pci_labels = [match for key in labels if (match := _NFD_PCI_LABEL.fullmatch(key))]
-    offered = Fields(capacity, "", []).number(RESOURCE) or 0
     product = (fields.text("gpu.product") or "").removesuffix("-SHARED")
     sliced = "-MIG-" in product or "gpu.slices.gi" in ours
 
@@ -59,7 +69,7 @@ def parse_gfd(labels: Mapping[str, str], capacity: Mapping[str, str], problems: 
         problems.append(f"{RESOURCE}.count is {count}, more than the limit of {MAX_CARDS} cards")
         count = None
     one_kind = len({match.groups() for match in pci_labels} - {(None, None)}) <= 1
-    return GFD(
+    gfd = GFD(
         driver=_driver(fields),
         card=_card(product, fields, ours) if describes_cards(labels) and not sliced else None,
         count=count,
@@ -69,6 +79,7 @@ def parse_gfd(labels: Mapping[str, str], capacity: Mapping[str, str], problems: 
             describes_cards(labels) or pci_labels or offered or ours.get("gpu.present") == "true"
         ),
     )
+    return gfd, problems
 
 
 def _explains(count: int, replicas: int, offered: int) -> bool:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from gpu_control_plane.api.attributes import Fields
 from gpu_control_plane.api.hardware import MAX_CARDS, PCI, card_ids, is_other_vendor
 from gpu_control_plane.api.nfd import InstanceSet
+from gpu_control_plane.kube.sharing import shared
 
 _3D_CONTROLLER = "0302"
 
@@ -55,7 +56,7 @@ def parse_pci(devices: InstanceSet, problems: list[str]) -> tuple[PCI, ...] | No
     problems += found
     if found:
         return None
-    return tuple(replace(card.ids, virtual_functions=card.functions or None) for card in cards)
+    return shared(tuple(replace(c.ids, virtual_functions=c.functions or None) for c in cards))
 
 
 def functions_by_model(cards: Iterable[PCI]) -> Counter[str | None]:

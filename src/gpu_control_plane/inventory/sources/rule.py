@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from functools import lru_cache
 
 from gpu_control_plane.api.attributes import Fields
 from gpu_control_plane.api.hardware import PCI, card_ids
-from gpu_control_plane.api.names import DEVICE_COUNT_LABEL, RULE_DEVICE_LABEL
+from gpu_control_plane.api.names import DEVICE_COUNT_LABEL, GROUP, RULE_DEVICE_LABEL
 from gpu_control_plane.inventory.sources.pci import functions_by_model
 from gpu_control_plane.kube.objects import Value
+
+_PREFIX = f"{GROUP}/device"
 
 
 class RuleLabels(Value):
@@ -26,7 +29,14 @@ class RuleLabels(Value):
 
 
 def parse_rule(labels: Mapping[str, str], problems: list[str]) -> RuleLabels | None:
-    found: list[str] = []
+    rule, found = _parse(tuple(item for item in labels.items() if item[0].startswith(_PREFIX)))
+    problems += found
+    return rule
+
+
+@lru_cache(maxsize=256)  # Machines of one model have the same labels.
+def _parse(items: tuple[tuple[str, str], ...]) -> tuple[RuleLabels | None, list[str]]:
+    labels, found = dict(items), list[str]()
     count = Fields(labels, "", found).number(DEVICE_COUNT_LABEL)
     positions: dict[str, dict[str, str]] = {}
     for key, value in labels.items():
@@ -35,7 +45,6 @@ def parse_rule(labels: Mapping[str, str], problems: list[str]) -> RuleLabels | N
     in_order = sorted(positions, key=lambda prefix: (len(prefix), prefix))
     entries = (Fields(positions[prefix], prefix, found) for prefix in in_order)
     cards = tuple(card for entry in entries if (card := card_ids(entry)))
-    problems += found
     if found or (count is None and not cards):
-        return None
-    return RuleLabels(len(cards) if count is None else count, cards)
+        return None, found
+    return RuleLabels(len(cards) if count is None else count, cards), found
