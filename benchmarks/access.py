@@ -72,8 +72,6 @@ async def admission(bench: Bench) -> None:
                 assert await is_admitted(limits, namespace, checked=checked)
                 times[kind, checked].append(time.monotonic() - started)
 
-    added = (
-        1000 * (statistics.median(times[kind, True]) - statistics.median(times[kind, False]))
-        for kind in ("GPU", "ordinary")
-    )
-    bench.record("The policy adds: GPU pod; other pod", "{:.2f} ms; {:.2f} ms".format(*added))
+    for kind in ("GPU", "ordinary"):
+        added = statistics.median(times[kind, True]) - statistics.median(times[kind, False])
+        bench.sample(f"The policy of restricted pools adds to {kind} pods", 1000 * added, " ms", 1)

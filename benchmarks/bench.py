@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import os
 import re
+import signal
+import statistics
 import sys
 import time
 from collections import Counter
@@ -56,10 +58,15 @@ class Process:
         return None
 
     async def metric(self, name: str) -> float:
-        text = (await self.get("/metrics") or b"").decode()
-        return sum(
-            map(float, re.findall(rf"^{re.escape(name)}.* (\S+)$", text[:100_000], re.MULTILINE))
-        )
+        """One of the process's own, which come before the inventory."""
+        text = b""
+        with contextlib.suppress(aiohttp.ClientError):
+            async with aiohttp.request("GET", self.url + "/metrics") as answer:
+                async for line in answer.content:
+                    if line.startswith(b"# HELP gpu_inventory"):
+                        break
+                    text += line
+        return sum(map(float, re.findall(rf"^{re.escape(name)}.* (\S+)$", text.decode(), re.M)))
 
     def cpu_seconds(self) -> float:
         fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
@@ -78,13 +85,29 @@ class Bench:
     client: Client
     hosts: list[Machine]
     figures: dict[str, str] = field(default_factory=dict)
+    _samples: dict[str, list[float]] = field(default_factory=dict)
 
     def record(self, measure: str, figure: str) -> None:
         self.figures[measure] = figure
         print(f"{len(self.hosts)} nodes: {measure}: {figure}", file=sys.stderr, flush=True)
 
-    async def start(self, command: str, settings: JSON | None = None, address: str = "") -> Process:
-        """Under the chart's service account."""
+    def sample(self, measure: str, value: float, unit: str = "", digits: int = 0) -> None:
+        """The figure of several runs is their median, with their range."""
+        values = self._samples.setdefault(measure, [])
+        values.append(value)
+        middle, low, high = (
+            f"{pick(values):,.{digits}f}" for pick in (statistics.median, min, max)
+        )
+        self.record(measure, f"{middle}{unit}" + f" ({low} to {high})" * (low != high))
+
+    async def start(
+        self,
+        command: str,
+        settings: JSON | None = None,
+        address: str = "",
+        source: Path | None = None,
+    ) -> Process:
+        """Under the chart's service account. `source` holds another release's package."""
         address = address or f"{LOOPBACK}:{free_port()}"
         name, folder = f"{command}-{free_port()}", self.plane.kubeconfig.parent
         (folder / f"{name}.json").write_bytes(msgspec.json.encode(settings or {}))
@@ -92,9 +115,24 @@ class Bench:
         flag, scheme = ("listen", "https") if command == "webhook" else ("metrics-address", "http")
         flags = (f"--config={name}.json", f"--kubeconfig={name}", f"--{flag}={address}")
         argv = [sys.executable, "-m", "gpu_control_plane", command, *flags]
-        return Process(
-            name, self.plane.processes.start(name, argv, os.environ), f"{scheme}://{address}"
-        )
+        env = os.environ | ({"PYTHONPATH": str(source)} if source else {})
+        return Process(name, self.plane.processes.start(name, argv, env), f"{scheme}://{address}")
+
+    async def stop(self, process: Process) -> None:
+        os.kill(process.pid, signal.SIGTERM)
+        await asyncio.to_thread(os.waitid, os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+        self.plane.processes.stop(process.name)
+
+    async def until_idle(self, controller: Process) -> None:
+        """Until its queues are empty and it has written its Events."""
+
+        async def is_idle() -> bool:
+            before = await controller.metric('rest_client_requests_total{code="201"')
+            await asyncio.sleep(2)
+            now = await controller.metric('rest_client_requests_total{code="201"')
+            return now == before and not await controller.metric("workqueue_depth")
+
+        await self.until("an idle controller", is_idle)
 
     async def until(self, what: str, holds: Callable[[], Any], seconds: float = 3600) -> float:
         """Return how long it took. A controller that loses its lease exits, and ends this."""

@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Callable
 from dataclasses import replace
 
-from benchmarks import fleet, measures
+from benchmarks import fleet
 from benchmarks.bench import Bench, Process, small_cluster
 from gpu_control_plane.api.conditions import NodeCondition
 from gpu_control_plane.api.names import CARD_CLASS, DRA_DRIVER, NAMESPACE
@@ -66,7 +66,7 @@ async def _peaks(bench: Bench, cards: str, is_done: Callable[[GPUNodeState], boo
             controller = await bench.start("controller")
             await bench.until("the inventory", lambda: len(done) == len(bench.hosts))
             writes, peak = await _idle_writes(bench, controller), controller.mebibytes("VmHWM")
-            await measures.stop(bench, controller)
+            await bench.stop(controller)
             bench.record(
                 f"Cards {cards}, {how}: peak RSS; idle writes", f"{peak:.0f} MiB; {writes}"
             )

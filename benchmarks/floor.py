@@ -3,12 +3,15 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-import aiohttp
 import msgspec
+from msgspec.structs import replace
+from yarl import URL
 
+from benchmarks.bench import Bench
 from gpu_control_plane.api.device import DEVICES
 from gpu_control_plane.api.names import KNOWN_LABEL, NAMESPACE, TAINT_ANNOTATION
 from gpu_control_plane.api.node_state import NODE_STATES
@@ -17,19 +20,17 @@ from gpu_control_plane.inventory.dry_run import views_of
 from gpu_control_plane.inventory.plan import plan_node
 from gpu_control_plane.kube.client import Client
 from gpu_control_plane.kube.core import NODES
-from gpu_control_plane.kube.credentials import Connection
-from gpu_control_plane.kube.objects import JSON
+from gpu_control_plane.kube.keep_alive import Connections
+from gpu_control_plane.kube.kubeconfig import find_connection
+from gpu_control_plane.kube.objects import JSON, Object, decoder
 from gpu_control_plane.kube.writes import Update, UpdateStatus, Write
 from gpu_control_plane.operations.reader import ClusterReader
 from gpu_control_plane.runtime.workers import for_each
+from gpu_control_plane.sandbox.accounts import Accounts
 
 _CONCURRENCIES = (4, 8, 16, 32, 64)
 _TRIAL_NODES = 64
-
-
-class Floor(NamedTuple):
-    seconds: float
-    concurrency: int
+_decode_metadata = decoder(Object)
 
 
 class _Work(NamedTuple):
@@ -50,66 +51,62 @@ def _work(writes: Sequence[Write]) -> _Work:
     )
 
 
-async def measure_floor(admin: Client, connection: Connection, token: str) -> Floor:
-    views = views_of(await ClusterReader(admin, NAMESPACE, None).inputs(), NAMESPACE)
-    cluster = msgspec.structs.replace(views[0].cluster, has_ordinary_node=True)
-    plans = (
-        plan_node(msgspec.structs.replace(v, cluster=cluster), Settings(), datetime.now(UTC))
-        for v in views
-    )
-    work = [_work(plan.writes) for plan in plans if plan.writes]
+@dataclass
+class Floor:
+    bench: Bench
+    work: list[_Work]
+    concurrency: int = 0
 
-    async def timed(nodes: list[_Work], concurrency: int) -> float:
-        connector = aiohttp.TCPConnector(ssl=connection.tls_context(b""), limit=0)
-        headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
-        async with aiohttp.ClientSession(
-            connection.server, connector=connector, headers=headers, raise_for_status=True
-        ) as session:
-            waiting, started = iter(nodes), time.monotonic()
+    @classmethod
+    async def prepare(cls, bench: Bench) -> Self:
+        """Plan every node as the controller will, and try how many writes at once are quickest."""
+        views = views_of(await ClusterReader(bench.client, NAMESPACE, None).inputs(), NAMESPACE)
+        cluster, now = replace(views[0].cluster, has_ordinary_node=True), datetime.now(UTC)
+        plans = (plan_node(replace(view, cluster=cluster), Settings(), now) for view in views)
+        work, trials = [_work(plan.writes) for plan in plans if plan.writes], {}
+        for concurrency in _CONCURRENCIES:
+            trials[concurrency] = await cls(bench, work[:_TRIAL_NODES], concurrency).run()
+            await undo(bench.client)
+        best = min(trials, key=trials.__getitem__)
+        bench.record("The floor's writes at once", str(best))
+        return cls(bench, work, best)
 
-            async def write_all() -> None:
-                for node in waiting:
-                    await _write(session, node)
+    async def run(self) -> float:
+        connection = find_connection(self.bench.plane.kubeconfig)
+        token = await Accounts(self.bench.plane, self.bench.client).token("controller")
+        connections = Connections(connection.server, connection.tls_context(b""), None)
+        headers = (("Authorization", f"Bearer {token}"), ("User-Agent", "gpu-control-plane"))
 
-            await asyncio.gather(*(write_all() for _ in range(concurrency)))
-            seconds = time.monotonic() - started
-        await _undo(admin)
+        async def send(method: str, path: str, body: bytes, content: str = "json") -> bytes:
+            url, typed = URL(connection.server + path), ("Content-Type", f"application/{content}")
+            answer = await connections.request(method, url, (*headers, typed), body)
+            assert answer.status in (200, 201), answer
+            return answer.body
+
+        async def write_all() -> None:
+            for node in waiting:
+                await send("PATCH", *node.taint, "merge-patch+json")
+                for path, body, manifest in node.objects:
+                    made = _decode_metadata(await send("POST", path, body)).metadata
+                    guard = {"uid": made.uid, "resourceVersion": made.resource_version}
+                    status = manifest | {"metadata": manifest["metadata"] | guard}
+                    await send("PUT", f"{path}/{made.name}/status", msgspec.json.encode(status))
+
+        waiting, started = iter(self.work), time.monotonic()
+        await asyncio.gather(*(write_all() for _ in range(self.concurrency)))
+        seconds = time.monotonic() - started
+        connections.close()
         return seconds
 
-    trials = {n: await timed(work[:_TRIAL_NODES], n) for n in _CONCURRENCIES}
-    best = min(trials, key=trials.__getitem__)
-    return Floor(await timed(work, best), best)
 
-
-async def _write(session: aiohttp.ClientSession, node: _Work) -> None:
-    path, patch = node.taint
-    merge = {"Content-Type": "application/merge-patch+json"}
-    await (await session.patch(path, data=patch, headers=merge)).read()
-    for path, body, manifest in node.objects:
-        created = msgspec.json.decode(await (await session.post(path, data=body)).read())[
-            "metadata"
-        ]
-        metadata = manifest["metadata"] | {"resourceVersion": created["resourceVersion"]}
-        status = msgspec.json.encode(manifest | {"metadata": metadata})
-        await (await session.put(f"{path}/{created['name']}/status", data=status)).read()
-
-
-async def _undo(admin: Client) -> None:
+async def undo(admin: Client) -> None:
+    """Take the cluster back to before a cold start."""
     for resource in (DEVICES, NODE_STATES):
         names = [obj.metadata.name for obj in await admin.list(resource)]
         await for_each(names, lambda name, kind=resource: admin.delete(kind, name))
-    patches = [
-        (
-            node.metadata.name,
-            {
-                "spec": {"taints": None},
-                "metadata": {
-                    "labels": {KNOWN_LABEL: None},
-                    "annotations": {TAINT_ANNOTATION: None},
-                },
-            },
-        )
-        for node in await admin.list(NODES)
-        if node.spec.taints
-    ]
-    await for_each(patches, lambda patch: admin.patch(NODES, *patch))
+    patch = {
+        "spec": {"taints": None},
+        "metadata": {"labels": {KNOWN_LABEL: None}, "annotations": {TAINT_ANNOTATION: None}},
+    }
+    tainted = [node.metadata.name for node in await admin.list(NODES) if node.spec.taints]
+    await for_each(tainted, lambda name: admin.patch(NODES, name, patch))
