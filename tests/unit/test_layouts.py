@@ -3,7 +3,7 @@
 import dataclasses
 from collections import Counter
 from itertools import combinations_with_replacement, product
-from unittest.mock import AsyncMock, Mock
+from unittest.mock import Mock
 
 import pytest
 from msgspec.structs import replace
@@ -241,7 +241,6 @@ def test_a_pool_says_that_its_card_waits_for_a_cut():
     assert "MIGConfigured" in world.settle().device(0).status.pools[0].message
 
 
-async def test_a_controller_whose_requests_fail_is_not_said_to_be_down(monkeypatch):
-    monkeypatch.setattr(decide, "read_lease", AsyncMock(return_value=LiveState(failing=[Mock()])))
-    await decide.warn_of_the_controller(None, console := Mock())
+def test_a_controller_whose_requests_fail_is_not_said_to_be_down():
+    decide.warn_of_the_controller(LiveState(failing=[Mock()]), console := Mock())
     assert "requests of the controller fail" in console.complain.call_args.args[1]

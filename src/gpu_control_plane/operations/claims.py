@@ -20,7 +20,7 @@ CLAIM_SPECS = RESOURCE_CLAIMS.read_as(
 
 async def claims_of(reader: ClusterReader, pod: StoredPod) -> PodClaims:
     """Each finding says for itself what it could not read, so `reader` hears of no denial."""
-    own, namespace = ClusterReader(reader.client, reader.namespace), pod.metadata.namespace
+    own, namespace = reader.aside(), pod.metadata.namespace
     claims, templates = {}, {}
     for name, is_template in pod.claims():
         if is_template and (template := await own.one(CLAIM_TEMPLATES, name, namespace)):

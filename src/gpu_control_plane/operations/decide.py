@@ -5,12 +5,11 @@ import contextlib
 from typing import NamedTuple
 
 from gpu_control_plane.api.device import DEVICES, GPUDevice
-from gpu_control_plane.api.names import (
-    NAMESPACE,
-)
+from gpu_control_plane.api.names import NAMESPACE
 from gpu_control_plane.api.node_state import NODE_STATES
 from gpu_control_plane.api.pool import POOLS, ranked
 from gpu_control_plane.diagnosis.effects import APPROVALS, Act, awaits_claims_blocked, caveats
+from gpu_control_plane.diagnosis.live import LiveState
 from gpu_control_plane.errors import Error
 from gpu_control_plane.inventory.draft import with_status
 from gpu_control_plane.inventory.steps.approval import is_approved
@@ -108,8 +107,7 @@ def of_their_nodes(devices: list[GPUDevice]) -> Query:
     return Query(fields=f"metadata.name={min(names)}") if len(names) == 1 else EVERYTHING
 
 
-async def warn_of_the_controller(reader: ClusterReader, console: Console) -> None:
-    lease = await read_lease(reader)
+def warn_of_the_controller(lease: LiveState, console: Console) -> None:
     if lease.controller_is_down or lease.lacks_lease:
         console.complain("warning", "no controller holds the Lease, and only one can act on this")
     elif lease.failing:
@@ -142,9 +140,10 @@ async def _warn(
     # The agent reads a cordon or an acknowledgement itself, but has no say in claims.
     under_dra = any(device.status.dra_devices for device in devices)
     if act in APPROVALS or under_dra:
-        await warn_of_the_controller(reader, console)
-    if under_dra and not (await read_lease(reader)).controller_is_down:
-        devices = await _once_the_controller_has_said(reader.client, devices)
+        lease = await read_lease(reader)
+        warn_of_the_controller(lease, console)
+        if under_dra and not lease.controller_is_down:
+            devices = await _once_the_controller_has_said(reader.client, devices)
     if act is Act.RESET:
         policy = (await reader.settings()).device_approval
         devices = [with_status(d, approved=is_approved(d, policy)) for d in devices]

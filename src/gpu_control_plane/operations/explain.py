@@ -17,7 +17,7 @@ from gpu_control_plane.diagnosis.counts import Counts
 from gpu_control_plane.diagnosis.findings import Finding, Result, broken, note, unknown
 from gpu_control_plane.diagnosis.manifests import check_manifest
 from gpu_control_plane.diagnosis.pods import EXPLAINED_PODS, explain_pod, requested_amounts
-from gpu_control_plane.dra.slices import of_the_driver
+from gpu_control_plane.dra.slices import SLICES, of_the_driver
 from gpu_control_plane.errors import Error
 from gpu_control_plane.inventory.dry_run import views_of
 from gpu_control_plane.inventory.sources.features import FEATURES
@@ -41,13 +41,18 @@ from gpu_control_plane.operations.lookup import find_card, is_device_name
 from gpu_control_plane.operations.owner import explain_to_owner, is_job_owner, pods_denied, refusals
 from gpu_control_plane.operations.reader import ClusterReader
 
+_OF_DRA = (RESOURCE_SLICES.kind, RESOURCE_CLAIMS.kind, TAINT_RULES.kind)
 # The kinds without which a link cannot be called well.
 _NEEDS = {
     "NFD": (FEATURES.kind, DAEMON_SETS.kind),
     "pool": (POOLS.kind,),
-    "slice": (RESOURCE_SLICES.kind, RESOURCE_CLAIMS.kind, TAINT_RULES.kind),
+    "slice": _OF_DRA,
+    "devices": _OF_DRA,
 }
-_POD_NEEDS = {"devices": _NEEDS["slice"]}
+# A claim's selectors need a slice whole, and a node's view needs it reduced.
+_SLICES_BOTH_WAYS = RESOURCE_SLICES.read_as(
+    lambda data: (RESOURCE_SLICES.decode(data), SLICES.decode(data))
+)
 
 
 class Explanation(NamedTuple):
@@ -106,7 +111,7 @@ async def node(reader: ClusterReader, name: str, only: str = "") -> Explanation:
     if _states_and_pools(stored) != _states_and_pools(view):
         message = "Its record lags behind this, which is what it would write. Is it running?"
         findings.append(note("controller", "Behind", message, "gpuctl doctor"))
-    findings = _without_guesses(findings, reader, _NEEDS)
+    findings = _without_guesses(findings, reader)
     is_counted = FEATURES.kind not in reader.denied
     links = [*findings, *reader.denials]
     return Explanation(only or name, links, counts if is_counted else None, view)
@@ -119,11 +124,9 @@ async def _same_uuids(reader: ClusterReader, view: NodeView) -> list[GPUDevice]:
     return await reader.all(DEVICES, query) if uuids else []
 
 
-def _without_guesses(
-    findings: list[Finding], reader: ClusterReader, needs: dict[str, tuple[str, ...]]
-) -> list[Finding]:
+def _without_guesses(findings: list[Finding], reader: ClusterReader) -> list[Finding]:
     def checked(finding: Finding) -> Finding:
-        kinds = [kind for kind in needs.get(finding.check, ()) if kind in reader.denied]
+        kinds = [kind for kind in _NEEDS.get(finding.check, ()) if kind in reader.denied]
         # What the record shows to be broken is so. Every other link rests on what is hidden.
         if kinds and (finding.result is Result.OK or finding.check != "NFD"):
             return unknown(finding.check, "Denied", f"{kinds[0]}s cannot be read.")
@@ -179,25 +182,27 @@ async def pod(reader: ClusterReader, name: str, namespace: str | None) -> Explan
         return Explanation(f"{namespace}/{name}", await explain_to_owner(reader, found))
     settings = await reader.settings()
     node = found.spec.node_name
+    claims = NO_CLAIMS if node else await claims_of(reader, found)
+    needs_devices = found.claims() or any(map(claims.class_for, requested_amounts(found.spec)))
+    slices, reduced, rules = [], None, []
+    if needs_devices and not node:
+        both = await reader.all(_SLICES_BOTH_WAYS, of_the_driver())
+        slices, reduced = [whole for whole, _ in both], [part for _, part in both]
+        rules = await reader.all(TAINT_RULES)
     # One node is planned afresh. A whole fleet's reports are too much to read, so there it is
     # the controller's record, which is worth something only while the controller runs.
-    objects = await reader.inputs(node) if node else await reader.inputs(skip=FEATURES)
     if node:
+        objects = await reader.inputs(node)
         views, doubts = reader.views(objects, settings, datetime.now(UTC)), []
     else:
+        objects = await reader.inputs(skip=FEATURES, slices=reduced)
         views = views_of(objects, reader.namespace)
         lease = await read_lease(reader)
         doubts = [unknown("controller", p.reason, p.message) for p in lease.doubts()]
     await rely_on_record(reader)
-    claims = NO_CLAIMS if node else await claims_of(reader, found)
-    needs_devices = found.claims() or any(map(claims.class_for, requested_amounts(found.spec)))
-    slices, rules = [], []
-    if needs_devices and not node:
-        slices = await reader.all(RESOURCE_SLICES, of_the_driver())
-        rules = await reader.all(TAINT_RULES)
     pools = of_kind(GPUPool, objects)
     findings = _without_guesses(
-        explain_pod(found, views, pools, settings, claims, slices, rules), reader, _POD_NEEDS
+        explain_pod(found, views, pools, settings, claims, slices, rules), reader
     )
     if hidden := [r.kind for r in (NODES, DEVICES, NODE_STATES, POOLS) if r.kind in reader.denied]:
         # What looks absent may only be hidden. A card that is named and broken is so.

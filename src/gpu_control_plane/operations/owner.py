@@ -18,8 +18,8 @@ from gpu_control_plane.operations.claims import claims_of
 from gpu_control_plane.operations.live import read_controller_doubts
 from gpu_control_plane.operations.reader import ClusterReader
 
-_EVENTS = EVENTS.read_as(decoder(WarningEvent))
-_NAMESPACES = NAMESPACES.read_as(decoder(Object))
+QUOTED_EVENTS = EVENTS.read_as(decoder(WarningEvent))
+NAMESPACE_METADATA = NAMESPACES.read_as(decoder(Object))
 
 
 async def is_job_owner(client: Client) -> bool:
@@ -41,32 +41,34 @@ def pods_denied(namespace: str, error: Refused) -> Error:
 
 
 async def namespace_labels(reader: ClusterReader, name: str) -> dict[str, str] | None:
-    found = await reader.one(_NAMESPACES, name)
+    found = await reader.one(NAMESPACE_METADATA, name)
     return found.metadata.labels if found else None
 
 
 async def refusals(reader: ClusterReader, namespace: str) -> list[str]:
     """A pod that was refused does not exist. Only an Event on its workload tells of it."""
     query = Query(namespace, fields="reason=FailedCreate")
-    return refused_gpu_pods(
-        await ClusterReader(reader.client, reader.namespace).all(_EVENTS, query)
-    )
+    return refused_gpu_pods(await reader.aside().all(QUOTED_EVENTS, query))
 
 
 async def explain_to_owner(reader: ClusterReader, pod: ExplainedPod) -> list[Finding]:
     namespace, waits = pod.metadata.namespace, not pod.spec.node_name
     doubts = await read_controller_doubts(reader)
     # These only add notes, so a denial of one leaves the verdict as it is.
-    extra = ClusterReader(reader.client, reader.namespace)
+    extra = reader.aside()
     warnings = Query(namespace, fields=f"involvedObject.uid={pod.metadata.uid},type=Warning")
     pools = await reader.all(POOLS) if waits else []
+    claims = await claims_of(reader, pod) if pod.claims() else NO_CLAIMS
+    has_quotas = claims.templates and QUOTAS.kind not in claims.denied
     view = OwnersView(
         pools=None if POOLS.kind in reader.denied else pools,
         namespace_labels=await namespace_labels(extra, namespace) if waits else None,
-        quotas=await extra.all(QUOTAS, Query(namespace)) if waits else (),
-        events=await extra.all(_EVENTS, warnings),
+        quotas=await extra.all(QUOTAS, Query(namespace))
+        if waits and not has_quotas
+        else claims.quotas,
+        events=await extra.all(QUOTED_EVENTS, warnings),
         doubt=doubts[0].reason if doubts else "",
-        claims=await claims_of(reader, pod) if pod.claims() else NO_CLAIMS,
+        claims=claims,
     )
     return [
         *explain_own_pod(pod, view),

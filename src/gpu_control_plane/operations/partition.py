@@ -26,6 +26,7 @@ from gpu_control_plane.operations.decide import (
     set_spec,
     warn_of_the_controller,
 )
+from gpu_control_plane.operations.live import read_lease
 from gpu_control_plane.operations.reader import ClusterReader
 from gpu_control_plane.pools.layouts import Wish, wished_layout
 from gpu_control_plane.pools.placements import Cut, plan_cut, why_impossible
@@ -74,7 +75,7 @@ async def partition(
     found = ((caveat, p.device.metadata.name) for p in previews for caveat in p.caveats)
     for caveat, cards in grouped(found).items():
         console.complain("warning", f"{some(cards)}: {caveat}")
-    await warn_of_the_controller(reader, console)
+    warn_of_the_controller(await read_lease(reader), console)
     for denial in reader.denied.values():
         console.complain("warning", f"cannot tell all that this will do: {denial}")
     is_unsure = reader.denied or any(p.wish and p.cut is None for p in previews)

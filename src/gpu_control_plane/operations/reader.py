@@ -11,7 +11,7 @@ from gpu_control_plane.api.node_state import GPUNodeState
 from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.diagnosis.findings import Finding, unknown
 from gpu_control_plane.dra.claims import CLAIMS
-from gpu_control_plane.dra.slices import SLICES, of_the_driver
+from gpu_control_plane.dra.slices import SLICES, Slice, of_the_driver
 from gpu_control_plane.inventory.dry_run import dry_run, views_of
 from gpu_control_plane.inventory.view import NodeView, inputs, of_kind
 from gpu_control_plane.kube.client import Client
@@ -34,6 +34,13 @@ class ClusterReader:
         """The names of CRDs that are someone else's, so that their objects mean nothing to us."""
         self.version: str | None = None
         """The chart's, once the settings are read."""
+        self._served: dict[str, str | None] = {}
+
+    def aside(self) -> "ClusterReader":
+        """A reader whose denials this one does not hear of."""
+        other = ClusterReader(self.client, self.namespace)
+        other._served = self._served
+        return other
 
     @property
     def denials(self) -> list[Finding]:
@@ -44,7 +51,7 @@ class ClusterReader:
 
     async def all(self, resource: Resource[T], query: Query = EVERYTHING) -> list[T]:
         try:
-            found = await served(self.client, resource)
+            found = await self._as_served(resource)
             return await self.client.list(found, query) if found else []
         except Unreachable:
             if not query.may_lag:
@@ -61,11 +68,21 @@ class ClusterReader:
 
     async def one(self, resource: Resource[T], name: str, namespace: str = "") -> T | None:
         try:
-            found = await served(self.client, resource)
+            found = await self._as_served(resource)
             return await self.client.find(found, name, namespace) if found else None
         except Refused as error:
             self.deny(resource.kind, error)
             return None
+
+    async def _as_served(self, resource: Resource[T]) -> Resource[T] | None:
+        """A reader serves one answer, so it asks discovery once for each kind."""
+        if not resource.versions:
+            return resource
+        if resource.kind not in self._served:
+            found = await served(self.client, resource)
+            self._served[resource.kind] = found.api_version.partition("/")[2] if found else None
+        version = self._served[resource.kind]
+        return resource.at(version) if version else None
 
     async def settings(self) -> Settings:
         """Those that were given, or else those that the controller runs with."""
@@ -82,13 +99,19 @@ class ClusterReader:
             )
             return Settings()
 
-    async def inputs(self, node: str = "", skip: object = None) -> list[Object]:
-        """What the controller watches, for the whole cluster or for one node."""
+    async def inputs(
+        self, node: str = "", skip: object = None, slices: list[Slice] | None = None
+    ) -> list[Object]:
+        """What the controller watches, for the whole cluster or for one node.
+
+        `slices` is for a caller that has listed them already.
+        """
         objects: list[Object] = []
         for resource, query in inputs(self.namespace, node).items():
             if resource is not skip and resource.full_name not in self.foreign:
                 objects += await self.all(resource, query)
-        slices = await self.all(SLICES, of_the_driver(node))
+        if slices is None:
+            slices = await self.all(SLICES, of_the_driver(node))
         states = of_kind(GPUNodeState, objects)
         # No selector finds a node's claims, so they are read only where they matter.
         if slices or any(find(s.status.conditions, NodeCondition.DRA_READY) for s in states):

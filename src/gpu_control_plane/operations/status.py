@@ -3,11 +3,11 @@
 import asyncio
 import itertools
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
-from gpu_control_plane.api.device import DEVICES
-from gpu_control_plane.api.node_state import NODE_STATES
-from gpu_control_plane.api.pool import POOLS
+from gpu_control_plane.api.device import DEVICES, GPUDevice
+from gpu_control_plane.api.node_state import NODE_STATES, GPUNodeState
+from gpu_control_plane.api.pool import POOLS, GPUPool
 from gpu_control_plane.diagnosis.live import LiveState
 from gpu_control_plane.diagnosis.overview import Overview, overview
 from gpu_control_plane.kube.client import Client
@@ -24,9 +24,19 @@ _FRAMES_A_POLL = 10
 _NODES_A_FRAME = 50
 
 
+class Inventory(NamedTuple):
+    states: list[GPUNodeState]
+    devices: list[GPUDevice]
+    pools: list[GPUPool]
+
+
+async def read_inventory(client: Client) -> Inventory:
+    return _in_order([await client.list(resource) for resource in _RESOURCES])
+
+
 async def read_status(client: Client, namespace: str) -> Overview:
-    lists = [await client.list(resource) for resource in _RESOURCES]
-    return _overview(lists, await _live_state(client, namespace, lists))
+    inventory = await read_inventory(client)
+    return overview(*inventory, await _live_state(client, namespace, inventory))
 
 
 async def watch_status(
@@ -44,12 +54,12 @@ async def watch_status(
         next_poll = 0
         for number in itertools.count():
             if number == next_poll:
-                live_state = await _live_state(client, namespace, informers)
+                live_state = await _live_state(client, namespace, _in_order(informers))
                 next_poll += max(_FRAMES_A_POLL, len(list(informers[0])) // _NODES_A_FRAME)
                 changed.set()
             if changed.is_set():
                 changed.clear()
-                fleet = _overview(informers, live_state)
+                fleet = overview(*_in_order(informers), live_state)
             show(fleet, next(filter(None, manager.problems()), None))
             await asyncio.sleep(_FRAME_SECONDS)
 
@@ -57,14 +67,13 @@ async def watch_status(
     await manager.run()
 
 
-async def _live_state(client: Client, namespace: str, lists: Iterable[Iterable[Any]]) -> LiveState:
-    states, devices, _ = map(list, lists)
+async def _live_state(client: Client, namespace: str, inventory: Inventory) -> LiveState:
+    states, devices, _ = inventory
     try:
         return await read_live_state(ClusterReader(client, namespace), states, devices)
     except KubeError as error:  # The screen is of use without it.
         return LiveState(unseen=[str(error)])
 
 
-def _overview(lists: Iterable[Iterable[Any]], live_state: LiveState) -> Overview:
-    states, devices, pools = map(in_natural_order, lists)
-    return overview(states, devices, pools, live_state)
+def _in_order(lists: Iterable[Iterable[Any]]) -> Inventory:
+    return Inventory(*map(in_natural_order, lists))

@@ -151,9 +151,9 @@ class CachingClient(Client):
             if resource.kind not in (PODS.kind, CLAIMS.kind, EVENTS.kind):
                 informer.add_handler(self._changed)
             self._watches[key] = _Watch(informer)
+            self.sweep()  # A burst of pages must not take every connection before the next tick.
         watch = self._watches[key]
         watch.used = time.monotonic()
-        self.sweep()
         await watch.informer.synced.wait()
         return watch.informer
 

@@ -8,15 +8,13 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import NoReturn
 
-from gpu_control_plane.api.device import DEVICES
-from gpu_control_plane.api.node_state import NODE_STATES
-from gpu_control_plane.api.pool import POOLS
 from gpu_control_plane.diagnosis.live import LiveState
 from gpu_control_plane.diagnosis.overview import Overview, ShownCard, overview, shown_cards
 from gpu_control_plane.kube.errors import KubeError, NotFound, Refused, Unreachable
-from gpu_control_plane.kube.objects import grouped, in_natural_order
+from gpu_control_plane.kube.objects import grouped
 from gpu_control_plane.operations.live import read_lease, read_live_state
 from gpu_control_plane.operations.reader import ClusterReader
+from gpu_control_plane.operations.status import read_inventory
 from gpu_control_plane.web.cache import CachingClient
 
 _TICK_SECONDS = 0.1
@@ -115,11 +113,9 @@ class FleetFollower:
         return lease
 
     async def _read(self) -> Snapshot:
-        client = self._client
-        states = in_natural_order(await client.list(NODE_STATES))
-        devices = in_natural_order(await client.list(DEVICES))
-        pools = in_natural_order(await client.list(POOLS))
-        live_state = await read_live_state(ClusterReader(client, self._namespace), states, devices)
+        states, devices, pools = await read_inventory(self._client)
+        reader = ClusterReader(self._client, self._namespace)
+        live_state = await read_live_state(reader, states, devices)
         cards = shown_cards(states, devices)
         await asyncio.sleep(0)
         return Snapshot(overview(states, devices, pools, live_state, cards), cards, live_state)

@@ -14,7 +14,7 @@ from gpu_control_plane.api.device import DEVICES, GPUDevice
 from gpu_control_plane.api.history import HISTORIES, history_name
 from gpu_control_plane.api.node_state import NODE_STATES
 from gpu_control_plane.api.pool import POOLS
-from gpu_control_plane.diagnosis.events import WarningEvent, latest
+from gpu_control_plane.diagnosis.events import latest
 from gpu_control_plane.diagnosis.live import Standing
 from gpu_control_plane.diagnosis.overview import MISSING, ShownCard, shown_cards
 from gpu_control_plane.diagnosis.owner import may_use
@@ -28,16 +28,14 @@ from gpu_control_plane.kube.objects import (
     Object,
     Query,
     Resource,
-    decoder,
     in_natural_order,
     key_of,
     names_of,
 )
-from gpu_control_plane.kube.resources import EVENTS, NAMESPACES
 from gpu_control_plane.operations import explain
 from gpu_control_plane.operations.live import read_controller_doubts
 from gpu_control_plane.operations.lookup import goes_by
-from gpu_control_plane.operations.owner import namespace_labels
+from gpu_control_plane.operations.owner import NAMESPACE_METADATA, QUOTED_EVENTS, namespace_labels
 from gpu_control_plane.operations.pods import list_pods
 from gpu_control_plane.operations.reader import ClusterReader
 from gpu_control_plane.web import drawings
@@ -51,8 +49,6 @@ MOST_ROWS = 200
 _MOST_EVENTS, _EVENTS_SECONDS = 30, 0.3
 # To explain a waiting pod reads the whole fleet, so a list does that only where it is quick.
 _MOST_EXPLAINED, _SMALL_FLEET = 5, 200
-_EVENTS = EVENTS.read_as(decoder(WarningEvent))
-_NAMESPACES = NAMESPACES.read_as(decoder(Object))
 
 
 class Page(NamedTuple):
@@ -130,7 +126,7 @@ async def node(visit: Visit, snapshot: Snapshot, name: str) -> Page:
     events = None
     with contextlib.suppress(TimeoutError):  # A large fleet's take a while, and go on loading.
         async with asyncio.timeout(_EVENTS_SECONDS):
-            listed = await reader.all(_EVENTS, about)
+            listed = await reader.all(QUOTED_EVENTS, about)
         events = latest(listed, lambda event: event.metadata.name)[:_MOST_EVENTS]
     values = {
         "name": name,
@@ -141,7 +137,7 @@ async def node(visit: Visit, snapshot: Snapshot, name: str) -> Page:
         "reasons": reasons,
         "links": drawings.links(explanation and explanation.view, datetime.now(UTC)),
         "events": events,
-        "events_denied": reader.denied.get(EVENTS.kind),
+        "events_denied": reader.denied.get(QUOTED_EVENTS.kind),
         "buttons": await visit.buttons(NODES, found) if found else [],
     }
     return Page("node", values)
@@ -223,7 +219,7 @@ async def pool(visit: Visit, name: str) -> Page:
     reader, tenant, selector = visit.reader(), visit.client.default_namespace, None
     if not may_use(found, None):
         selector = found.spec.namespace_selector
-    namespaces = await reader.all(_NAMESPACES) if selector else []
+    namespaces = await reader.all(NAMESPACE_METADATA) if selector else []
     allowed = [n for n in namespaces if selector and selector.matches(n.metadata.labels)]
     cards = visit.snapshot.cards if visit.snapshot else ()
     members = [card for card in cards if any(member.name == name for member in card.pools)]
@@ -260,7 +256,8 @@ async def pods(visit: Visit) -> Page:
         found.sort(key=lambda p: (p.has_ended, rank.get(p.spec.node_name, len(rank)), key_of(p)))
         return found[:MOST_ROWS]
 
-    values: dict[str, Any] = {"search": search, "scope": namespace, "typed": typed, "denial": ""}
+    values: dict[str, Any] = {"search": search, "scope": namespace, "typed": typed}
+    values |= {"denial": "", "replaces_fleet": False}
     if typed and not re.fullmatch(DNS_LABEL, typed):
         return Page("pods", values | {"denial": f"{typed} is not the name of a namespace."})
     try:

@@ -118,7 +118,7 @@ class Site:
         if visit.snapshot:
             return Page("fleet", {"snapshot": visit.snapshot})
         own = await pages.pods(visit)
-        return own._replace(values={**own.values, "fleet_denial": str(self.follower.refusal)})
+        return own._replace(values={**own.values, "replaces_fleet": True})
 
     async def _of_the_record(self, show: _Show, visit: Visit, name: str) -> Page:
         if visit.snapshot is None:
