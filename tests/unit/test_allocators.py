@@ -7,7 +7,8 @@ from gpu_control_plane.api.device import Fault
 from gpu_control_plane.api.settings import Isolation, Settings
 from gpu_control_plane.diagnosis.chain import explain_node
 from gpu_control_plane.diagnosis.findings import failed, first_broken
-from gpu_control_plane.diagnosis.pods import ExplainedPod, explain_pod
+from gpu_control_plane.diagnosis.pod_chain import explain_pod
+from gpu_control_plane.diagnosis.pods import ExplainedPod
 from gpu_control_plane.inventory.draft import with_status
 from gpu_control_plane.pods.mutation import mutate_gpu_pod
 from gpu_control_plane.pods.requests import PodRequests, asks_for_gpu

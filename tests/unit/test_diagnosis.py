@@ -18,7 +18,8 @@ from gpu_control_plane.diagnosis.findings import first_broken
 from gpu_control_plane.diagnosis.health import check_certificate, check_kubernetes
 from gpu_control_plane.diagnosis.live import LiveState
 from gpu_control_plane.diagnosis.overview import overview
-from gpu_control_plane.diagnosis.pods import ExplainedPod, explain_pod
+from gpu_control_plane.diagnosis.pod_chain import explain_pod
+from gpu_control_plane.diagnosis.pods import ExplainedPod
 from gpu_control_plane.inventory.dry_run import dry_run_pools
 from gpu_control_plane.kube.objects import with_metadata
 from gpu_control_plane.kube.pki import KeyPair

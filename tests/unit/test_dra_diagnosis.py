@@ -10,7 +10,8 @@ from gpu_control_plane.diagnosis.claims import PodClaims
 from gpu_control_plane.diagnosis.findings import failed
 from gpu_control_plane.diagnosis.offers import unoffered
 from gpu_control_plane.diagnosis.owner import OwnersView, explain_own_pod
-from gpu_control_plane.diagnosis.pods import ExplainedPod, explain_pod
+from gpu_control_plane.diagnosis.pod_chain import explain_pod
+from gpu_control_plane.diagnosis.pods import ExplainedPod
 from gpu_control_plane.dra.blocked import blocked_cards
 from gpu_control_plane.dra.classes import plan_classes
 from gpu_control_plane.dra.rules import plan_rules

@@ -11,6 +11,7 @@ from gpu_control_plane.cli.commands import (
     decisions,
     diagnosis,
     history,
+    inspection,
     listings,
     processes,
     sandbox,
@@ -29,10 +30,19 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (diagnosis, web, scan, listings, decisions, processes, sandbox):
+for commands in (
+    decisions,
+    diagnosis,
+    history,
+    inspection,
+    listings,
+    processes,
+    sandbox,
+    scan,
+    usage,
+    web,
+):
     app.add_typer(commands.app)
-app.add_typer(history.app)
-app.add_typer(usage.app)
 app.add_typer(config.app, name="config")
 
 

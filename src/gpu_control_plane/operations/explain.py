@@ -16,7 +16,8 @@ from gpu_control_plane.diagnosis.claims import NO_CLAIMS
 from gpu_control_plane.diagnosis.counts import Counts
 from gpu_control_plane.diagnosis.findings import Finding, Result, broken, note, unknown
 from gpu_control_plane.diagnosis.manifests import check_manifest
-from gpu_control_plane.diagnosis.pods import EXPLAINED_PODS, explain_pod, requested_amounts
+from gpu_control_plane.diagnosis.pod_chain import explain_pod
+from gpu_control_plane.diagnosis.pods import EXPLAINED_PODS, requested_amounts
 from gpu_control_plane.dra.slices import SLICES, of_the_driver
 from gpu_control_plane.errors import Error
 from gpu_control_plane.inventory.dry_run import views_of
