@@ -266,4 +266,4 @@ async def test_a_denied_request_is_a_line_of_the_report_and_never_a_diagnosis(cl
     cluster.kubectl("create", "clusterrole", "only-nodes", "--verb=list", "--resource=nodes")
     stranger = await cluster.as_user("only-nodes")
     error = await ctl(cluster, "explain", "device", "n-gpu-0", status=1, kubeconfig=stranger)
-    assert "cannot read the record of n: gpudevices.gpu.deckhouse.io" in error.stderr
+    assert "cannot read the inventory of n: gpudevices.gpu.deckhouse.io" in error.stderr

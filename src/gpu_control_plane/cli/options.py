@@ -130,10 +130,12 @@ Config = Annotated[
 ]
 Namespace = Annotated[
     str,
-    typer.Option(metavar="NS", callback=namespace_name, help="The namespace that we run in."),
+    typer.Option(metavar="NS", callback=namespace_name, help="The controller's namespace."),
 ]
-HostRoot = Annotated[Path, typer.Option(metavar="DIR", help="Where the node's / is.")]
+HostRoot = Annotated[Path, typer.Option(metavar="DIR", help="Where the node's / is mounted.")]
 DriverRoot = Annotated[
     str | None,
-    typer.Option(metavar="DIR", callback=_absolute, help="The driver's root. Default: search."),
+    typer.Option(
+        metavar="DIR", callback=_absolute, help="The driver's root on the node. Default: search."
+    ),
 ]

@@ -175,7 +175,7 @@ def _cards(pod: ExplainedPod, fleet: Fleet, *, expected: bool, hidden: bool) -> 
     elif is_unexplained:
         yield unknown("cards", "NoHolder", "It runs, but holds no card that the agent knows of.")
     elif expected and view and (view.status.missing_devices or any(_troubles(view.devices, view))):
-        message = "Its allocator does not say which cards it holds, and not all here are well."
+        message = "Its allocator does not say which cards it holds, and some here are not healthy."
         yield unknown("cards", "OtherAllocator", message)
     else:
         yield fine("cards", "It holds no card that the agent knows of.")

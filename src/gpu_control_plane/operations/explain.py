@@ -84,7 +84,7 @@ async def node(reader: ClusterReader, name: str, only: str = "") -> Explanation:
         raise Error(f"there is no Node {name}{guess or '; `gpuctl nodes` lists the GPU nodes'}")
     needed = (DEVICES, NODE_STATES) if view.state else (DEVICES, NODE_STATES, FEATURES)
     if denial := next((reader.denied[r.kind] for r in needed if r.kind in reader.denied), None):
-        raise Error(f"cannot read the record of {name}: {denial}")
+        raise Error(f"cannot read the inventory of {name}: {denial}")
 
     missing = view.status.missing_devices
     known = [*names_of(view.devices), *(entry.name for entry in missing)]
@@ -110,7 +110,7 @@ async def node(reader: ClusterReader, name: str, only: str = "") -> Explanation:
         findings = [refused if finding.check == "taint" else finding for finding in findings]
     [stored] = (v for v in views_of(objects, reader.namespace) if v.node)
     if _states_and_pools(stored) != _states_and_pools(view):
-        message = "Its record lags behind this, which is what it would write. Is it running?"
+        message = "The stored objects lag behind what the controller would write. Is it running?"
         findings.append(note("controller", "Behind", message, "gpuctl doctor"))
     findings = _without_guesses(findings, reader)
     is_counted = FEATURES.kind not in reader.denied

@@ -118,7 +118,9 @@ def _preview(
     cut = plan_cut(wish.layout, device.status.hardware.mig, {h.unit for h in holders or ()})
     health = find(device.status.conditions, DeviceCondition.HEALTHY)
     if isinstance(cut, Cut) and (holders is None or (health and health.status == "Unknown")):
-        cut = Cause("", "The agent does not say how the card is cut now, or which pods hold it.")
+        cut = Cause(
+            "", "The agent does not say how the card is partitioned now, or which pods hold it."
+        )
     if isinstance(cut, Cause):
         return _Preview(device, wish, caveats=(*caveats, cut.message))
     return _Preview(device, wish, cut, tuple(pods_in_the_way(cut, device, holders or ())), caveats)
@@ -132,7 +134,7 @@ async def _decide(
     done = "left without a layout of its own" if layout is None else done
     await set_spec(client, device, spec, console, done, device.spec.mig_layout == layout)
     if preview.pods:
-        waits = f"the cut waits for these pods to end: {some(preview.pods)}"
+        waits = f"partitioning waits for these pods to end: {some(preview.pods)}"
         console.complain("note", f"{device.metadata.name}: {waits}")
 
 
@@ -149,7 +151,7 @@ def _show(preview: _Preview, console: Console) -> None:
     lines = drawing(device.status.hardware.mig, cut)
     lines += [_MODE_CHANGE] * cut.switches_mode
     if pods:
-        lines.append(f"The cut waits for these pods to end: {', '.join(pods)}.")
+        lines.append(f"Partitioning waits for these pods to end: {', '.join(pods)}.")
     else:
         lines.append("No pod is in the way." if cut.changes else "Nothing has to change.")
     for line in lines:

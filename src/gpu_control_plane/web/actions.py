@@ -161,7 +161,7 @@ _ALL = (
     Action(
         "repair",
         DEVICES,
-        "Evict its pods, reset it, check it and put it back.",
+        "Evict its pods, reset it, verify it and put it back.",
         _has_fault,
         lambda c: repair.repair(c.client, c.card, c.namespace, c.console, dry_run=c.dry_run),
         asks=True,
@@ -169,14 +169,14 @@ _ALL = (
     Action(
         "acknowledge",
         DEVICES,
-        "Say that the fault has been dealt with.",
+        "Record that the fault has been dealt with.",
         _has_fault,
         lambda c: decide.acknowledge(c.client, c.card, c.console),
     ),
     Action(
         "partition",
         DEVICES,
-        "Cut it into MIG instances. Type off to switch MIG off, or reset to let a pool decide.",
+        "Partition it by a MIG layout. Type off to switch MIG off, or reset to let a pool decide.",
         lambda device: device.status.hardware.mig.capable,
         _partition,
         flag="layout",
@@ -185,7 +185,7 @@ _ALL = (
     Action(
         "pause",
         NODES,
-        "Let go of the driver, for an upgrade or a reset.",
+        "Release the driver, for an upgrade or a reset.",
         lambda node: not _is_paused(node),
         _pause,
         asks=True,

@@ -9,7 +9,7 @@ from gpu_control_plane.cli.options import load_settings
 from gpu_control_plane.cli.render.terminal import say
 
 app = typer.Typer(
-    help="Work with settings files.",
+    help="Check a settings file.",
     epilog=example("config check settings.yaml"),
     no_args_is_help=True,
 )

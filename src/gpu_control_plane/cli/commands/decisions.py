@@ -33,7 +33,10 @@ class Devices:
     selector: Annotated[
         str | None,
         typer.Option(
-            "--selector", "-l", metavar="LABELS", help="Choose the devices by their labels."
+            "--selector",
+            "-l",
+            metavar="LABELS",
+            help="Choose the cards by their GPUDevices' labels.",
         ),
     ] = None
 
@@ -73,12 +76,12 @@ class Nodes:
 def approve(
     *,
     devices: Devices,
-    deny: Annotated[bool, typer.Option("--deny", help="Refuse them, whatever the policy.")] = False,
+    deny: Annotated[bool, typer.Option("--deny", help="Deny them, whatever the policy.")] = False,
     reset: Annotated[bool, typer.Option("--reset", help="Let the policy decide again.")] = False,
     namespace: Namespace = NAMESPACE,
     cluster: Cluster,
 ) -> None:
-    """Approve cards for use."""
+    """Approve cards, so that pools can take them."""
     if deny and reset:
         raise typer.BadParameter("give --deny or --reset, not both")
     from gpu_control_plane.operations import decide
@@ -96,7 +99,7 @@ def cordon(
     ] = None,
     cluster: Cluster,
 ) -> None:
-    """Mark cards as out of service."""
+    """Take cards out of service. Pods that hold them keep running."""
     if reason and len(reason) > MAX_NAME:
         raise typer.BadParameter(f"it has more than {MAX_NAME} characters", param_hint="--reason")
     from gpu_control_plane.operations import decide
@@ -114,7 +117,7 @@ def uncordon(devices: Devices, cluster: Cluster) -> None:
 
 @command(app, "acknowledge worker-1-gpu-3")
 def acknowledge(devices: Devices, cluster: Cluster) -> None:
-    """Say that the cards' present faults have been dealt with."""
+    """Record that the cards' faults have been dealt with."""
     from gpu_control_plane.operations import decide
 
     cluster.run(decide.acknowledge, devices.selection(), terminal)
@@ -130,7 +133,7 @@ def repair(
     namespace: Namespace = NAMESPACE,
     cluster: Cluster,
 ) -> None:
-    """Evict a faulted card's pods, reset it, check it and put it back."""
+    """Drain, reset and verify faulted cards, and put them back."""
     from gpu_control_plane.operations.repair import repair
 
     is_clear = cluster.run(repair, devices.selection(), namespace, terminal, dry_run=dry_run)
@@ -149,12 +152,15 @@ def partition(
         bool, typer.Option("--reset", help="Drop the layout, so that a pool's applies, or none.")
     ] = False,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Draw the cut, name the pods, and change nothing.")
+        bool,
+        typer.Option(
+            "--dry-run", help="Print the result and the pods in the way, and change nothing."
+        ),
     ] = False,
     namespace: Namespace = NAMESPACE,
     cluster: Cluster,
 ) -> None:
-    """Cut cards into MIG instances, once no pod is in the way."""
+    """Partition cards into MIG instances. It waits for the pods in the way."""
     if (layout is not None) + off + reset != 1:
         raise typer.BadParameter("give --layout, --off or --reset, one of the three")
     from gpu_control_plane.api.layout import parse_layout
@@ -171,7 +177,7 @@ def partition(
 
 @command(app, "forget worker-1-gpu-3")
 def forget(devices: Devices, cluster: Cluster) -> None:
-    """Drop missing cards and their decisions, by name, UUID or serial."""
+    """Drop missing cards and their decisions."""
     from gpu_control_plane.kube.selectors import parse_selector
     from gpu_control_plane.operations.forget import forget
 
@@ -193,7 +199,7 @@ def pause(
     namespace: Namespace = NAMESPACE,
     cluster: Cluster,
 ) -> None:
-    """Have a node's agent let go of the driver, for an upgrade or a reset."""
+    """Release a node's driver, for an upgrade or a reset."""
     seconds = duration(wait, "--wait", shortest="0s").total_seconds()
     from gpu_control_plane.operations.pause import pause
 
@@ -202,7 +208,7 @@ def pause(
 
 @command(app, "resume -l topology.kubernetes.io/zone=a")
 def resume(nodes: Nodes, cluster: Cluster) -> None:
-    """End a pause."""
+    """End a node's pause."""
     from gpu_control_plane.operations.pause import resume
 
     cluster.run(resume, nodes.selection(), terminal)

@@ -30,7 +30,7 @@ _T = TypeVar("_T")
 
 app = typer.Typer()
 explain_app = typer.Typer(
-    help="Say why a node, a card or a pod has no usable GPU, and what mends it.",
+    help="Say why a node, a card or a pod does not work. It also names the fix.",
     epilog=example("explain node worker-1"),
     no_args_is_help=True,
 )
@@ -71,12 +71,16 @@ def status(
     watch: Annotated[
         bool, typer.Option("--watch", "-w", help="Follow changes until Ctrl-C.")
     ] = False,
-    everything: Annotated[bool, typer.Option("--all", help="Do not cut it to one screen.")] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Do not shorten it to one screen.")
+    ] = False,
     output: Output = Format.TABLE,
     namespace: Namespace = NAMESPACE,
     cluster: Cluster,
 ) -> None:
-    """Show the fleet on one screen, its problems first. Exits 1 if it cannot see it all."""
+    """Show the fleet on one screen, its problems first. Exits 1 if it cannot see it all,
+    or the controller's requests keep failing.
+    """
     if watch and output.is_document:
         raise typer.BadParameter("--watch shows only the screen", param_hint="--output")
     from gpu_control_plane.cli.render.documents import print_document
@@ -115,7 +119,7 @@ def doctor(diagnosis: Diagnosis, cluster: Cluster) -> None:
 
 @command(explain_app, "explain node worker-1")
 def node(name: NodeName, diagnosis: Diagnosis, cluster: Cluster) -> None:
-    """Follow a node's cards from the bus to a resource. Exits 1 unless every link is well."""
+    """Check each link from the PCI bus to a resource. Exits 1 on a broken or unknown link."""
     from gpu_control_plane.operations import explain
 
     diagnosis.explain(cluster, lambda reader: explain.node(reader, name))
@@ -129,7 +133,7 @@ def device(
     diagnosis: Diagnosis,
     cluster: Cluster,
 ) -> None:
-    """Follow one card, present or missing. Exits 1 unless every link is well."""
+    """Check the links of one card, present or missing. Exits 1 on a broken or unknown link."""
     from gpu_control_plane.operations import explain
 
     diagnosis.explain(cluster, lambda reader: explain.device(reader, name))
@@ -141,13 +145,15 @@ def pod(
     name: Annotated[str, typer.Argument(metavar="[NAMESPACE/]POD", autocompletion=pod_names)],
     namespace: Annotated[
         str | None,
-        typer.Option("--namespace", "-n", metavar="NS", help="The pod's. Default: the context's."),
+        typer.Option(
+            "--namespace", "-n", metavar="NS", help="The pod's namespace. Default: the context's."
+        ),
     ] = None,
     output: Output = Format.TABLE,
     config: Config = None,
     cluster: Cluster,
 ) -> None:
-    """Say why a pod has no GPU. Exits 1 if it finds a cause, or cannot tell."""
+    """Say why a pod has no working card. Exits 1 if it finds a cause, or cannot tell."""
     before, _, name = name.rpartition("/")
     where, name = before or namespace, object_name(name)
     where = where and object_name(where)

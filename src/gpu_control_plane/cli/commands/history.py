@@ -27,7 +27,7 @@ def history(
     output: ListOutput = Format.TABLE,
     cluster: Cluster,
 ) -> None:
-    """Show what has happened to a card, or rank the cards that fail most often."""
+    """Show a card's history, or the cards that fail most often."""
     from gpu_control_plane.api.history import HISTORIES
     from gpu_control_plane.cli.render.documents import print_document
     from gpu_control_plane.cli.render.history import entry_table, offender_table
@@ -69,7 +69,7 @@ def support_bundle(
     namespace: Namespace = NAMESPACE,
     cluster: Cluster,
 ) -> None:
-    """Write what a vendor asks for, and no Secret. Exits 1 if it could not read it all."""
+    """Collect what a vendor asks for into a zip archive. Exits 1 if it cannot read it all."""
     from zipfile import ZIP_DEFLATED, ZipFile
 
     from gpu_control_plane.cli.render.documents import as_yaml

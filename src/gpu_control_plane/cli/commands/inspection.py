@@ -29,7 +29,7 @@ def inspect(
     namespace: Namespace = NAMESPACE,
     cluster: Cluster,
 ) -> None:
-    """Show what the controller would write. Read-only; needs nothing installed."""
+    """Show what the controller would write. It changes nothing, and needs nothing installed."""
     from gpu_control_plane.cli.render import documents, tables
     from gpu_control_plane.operations import inspection
 

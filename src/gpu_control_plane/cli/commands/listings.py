@@ -45,7 +45,9 @@ class Cards:
     pool: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="NAME", autocompletion=pool_names, help="Only with cards in this pool."
+            metavar="NAME",
+            autocompletion=pool_names,
+            help="Only with cards in this pool. Repeatable.",
         ),
     ] = None
 
@@ -119,7 +121,7 @@ def devices(
     namespace: Namespace = NAMESPACE,
     cluster: Cluster,
 ) -> None:
-    """List every card, its state and who holds it."""
+    """List the cards, their states and who holds them."""
     from gpu_control_plane.cli.render.tables import device_table
     from gpu_control_plane.operations import listings
 
@@ -156,14 +158,16 @@ def pools(
     for_namespace: Annotated[
         str | None,
         typer.Option(
-            "--for", metavar="NS", help="Say which this namespace may use. Default: the context's."
+            "--for",
+            metavar="NS",
+            help="Say which pools this namespace may use. Default: the context's.",
         ),
     ] = None,
     output: ListOutput = Format.TABLE,
     namespace: Namespace = NAMESPACE,
     cluster: Cluster,
 ) -> None:
-    """List the pools with their capacity, who may use them, and why one is empty."""
+    """List the pools, their capacity and who may use them."""
     from gpu_control_plane.cli.render.tables import pool_table
     from gpu_control_plane.diagnosis.owner import may_use
     from gpu_control_plane.operations import listings
@@ -187,15 +191,17 @@ def pods(
     *,
     namespace: Annotated[
         str | None,
-        typer.Option("--namespace", "-n", metavar="NS", help="The pods'. Default: the context's."),
+        typer.Option(
+            "--namespace", "-n", metavar="NS", help="The pods' namespace. Default: the context's."
+        ),
     ] = None,
     everywhere: Annotated[
-        bool, typer.Option("--all-namespaces", "-A", help="Those of every namespace.")
+        bool, typer.Option("--all-namespaces", "-A", help="List the pods of every namespace.")
     ] = False,
     output: ListOutput = Format.TABLE,
     cluster: Cluster,
 ) -> None:
-    """List GPU pods, their cards, and how those are. Exits 1 if it cannot tell."""
+    """List GPU pods, their cards and the cards' health. Exits 1 if a health is unknown."""
     if everywhere and namespace is not None:
         raise typer.BadParameter("give -n or -A, not both")
     from gpu_control_plane.cli.render.documents import print_document

@@ -69,7 +69,7 @@ def inject(fault: SimulatedFault, node: NodeName, cluster: Cluster) -> None:
 
 @command(sandbox_app, "sandbox mend sim-h100-1")
 def mend(node: NodeName, cluster: Cluster) -> None:
-    """Take back every fault that was injected into a node."""
+    """Undo every fault that was injected into a node."""
     from gpu_control_plane.sandbox import faults
 
     cluster.run(faults.mend, node)

@@ -28,7 +28,7 @@ def scan(
         Strategy, typer.Option(help="The route to check. auto takes the first that works.")
     ] = Strategy.AUTO,
     runtime_handler: Annotated[
-        str, typer.Option(metavar="NAME", help="That of the GPU pods' RuntimeClass, if any.")
+        str, typer.Option(metavar="NAME", help="The handler of the GPU pods' RuntimeClass.")
     ] = "",
     driver_root: DriverRoot = None,
     record: Annotated[
@@ -39,7 +39,10 @@ def scan(
     ] = None,
     output: ListOutput = Format.TABLE,
 ) -> None:
-    """Check this host's cards, driver and toolkit, with no cluster. Exits 1 on a problem."""
+    """Check this host's cards, driver and container toolkit. It needs no cluster.
+
+    Exits 1 on a problem, or if something cannot be checked.
+    """
     is_plain = (host_root, device_list_strategy) == (Path("/"), Strategy.AUTO)
     if replay is not None and (record or runtime_handler or driver_root or not is_plain):
         raise typer.BadParameter(

@@ -32,7 +32,7 @@ def usage(
         str, typer.Option(metavar="URL", help="The Prometheus that scrapes the controller.")
     ],
     since: Annotated[
-        str, typer.Option(metavar="DURATION|TIME", help="Such as 720h before --until, or a date.")
+        str, typer.Option(metavar="DURATION|TIME", help="A duration before --until, or a time.")
     ] = "720h",
     until: Annotated[
         str | None, typer.Option(metavar="TIME", help="Such as 2030-01-31, in UTC. Default: now.")
@@ -41,10 +41,12 @@ def usage(
     idle: Annotated[bool, typer.Option(help="Also count the hours that cards were idle.")] = True,
     token_file: Annotated[Path | None, _file("A bearer token for Prometheus.")] = None,
     basic_auth_file: Annotated[Path | None, _file("USER:PASSWORD for Prometheus.")] = None,
-    certificate_authority: Annotated[Path | None, _file("The CA of its certificate.")] = None,
+    certificate_authority: Annotated[
+        Path | None, _file("The CA of Prometheus' certificate.")
+    ] = None,
     output: ListOutput = Format.TABLE,
 ) -> None:
-    """Show the card-hours of each namespace, pool or model, from Prometheus."""
+    """Show the card-hours of each namespace, pool or model. It asks Prometheus."""
     from gpu_control_plane.cli.render.documents import print_document
     from gpu_control_plane.cli.render.usage import gap_warnings, usage_table
     from gpu_control_plane.operations.prometheus import connected

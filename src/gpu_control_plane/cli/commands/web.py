@@ -35,7 +35,7 @@ def web(
     namespace: Namespace = NAMESPACE,
     cluster: Cluster,
 ) -> None:
-    """Show the fleet on a live web page, with your own credentials, until Ctrl-C."""
+    """Show the fleet on a live web page. It uses your credentials, and runs until Ctrl-C."""
     from gpu_control_plane.kube.kubeconfig import find_connection
     from gpu_control_plane.runtime import process
     from gpu_control_plane.web.actions import Target
