@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from unittest.mock import Mock
 
 import pytest
 from aiohttp import web
@@ -24,6 +25,8 @@ from gpu_control_plane.kube.errors import Refused
 from gpu_control_plane.kube.kubeconfig import find_connection
 from gpu_control_plane.kube.objects import names_of
 from gpu_control_plane.kube.quotas import QUOTAS
+from gpu_control_plane.operations import decide, explain
+from gpu_control_plane.operations.reader import ClusterReader
 from gpu_control_plane.sandbox import manifests
 from gpu_control_plane.sandbox.cluster import stand_in_for_nfd
 from gpu_control_plane.sandbox.machines import H100, machine, simulated_uuid, under_dra
@@ -147,6 +150,20 @@ async def test_without_the_gate_our_classes_keep_claims_away_and_say_what_they_c
         await until_holders(cluster, 0, "second")
         await republish(cluster, renamed(slice_of(HOST), {"gpu-0": "gpu-1", "gpu-1": "gpu-0"}))
         await until_holders(cluster, 0, "first")
+
+
+async def test_explain_lists_the_slices_once_and_a_cordon_reads_the_lease_once(cluster):
+    paths = []
+    await cluster.with_inventory(HOST)
+    await cluster.until_condition("n", "DRAReady", "Published")
+    await cluster.run(claimant("waiting", claim="absent"))
+    async with Proxy(find_connection(cluster.plane.kubeconfig)) as proxy, proxy.client() as client:
+        proxy.refuse = lambda request: paths.append(request.path)
+        await explain.pod(ClusterReader(client, NAMESPACE), "waiting", "default")
+        assert sum(path.endswith("/resourceslices") for path in paths) == 1
+        paths.clear()
+        await decide.cordon(client, decide.Selection(["n-gpu-0"], None), Mock(), True, None)
+        assert sum("/leases/" in path for path in paths) == 1
 
 
 async def test_explain_follows_a_claim_to_its_class_and_its_quota(cluster):

@@ -127,7 +127,8 @@ async def test_claims_are_read_in_whichever_version_the_cluster_serves(bare_clus
             def hide_the_others(request, only=version):
                 if request.path == "/apis/resource.k8s.io":
                     return web.json_response(group | {"versions": [only], "preferredVersion": only})
-                return None if f"/{only['version']}/" in request.path else web.Response(status=404)
+                is_served = f"/{only['version']}/" in f"{request.path}/"
+                return None if is_served else web.Response(status=404)
 
             proxy.refuse = hide_the_others
             assert await claims.look_up("default", card) == Lookup(matches=True)
