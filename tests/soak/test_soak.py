@@ -1,21 +1,30 @@
-"""`make soak`: one controller process under ten minutes of random faults."""
+"""`make soak`: one controller process, first until its tables are full, then under random faults."""
 
 import os
 import random
-import sys
 import time
-from pathlib import Path
 
 from tests.support.chaos import Chaos
 
 MINUTES = int(os.environ.get("SOAK_MINUTES", "10"))
 SEED = int(os.environ.get("SOAK_SEED") or random.randrange(10**6))
+# Each broken card takes one of the 4,096 entries for Events, and two of the 8,192 shared values.
+# Random faults alone would need hours to fill those tables, which would look like a leak.
+BATCHES, NODES_IN_A_BATCH, CARDS_IN_A_NODE = 30, 10, 16
 
 
-async def test_memory_stays_flat_and_nothing_is_lost(cluster, proxy):
-    cluster.program = (sys.executable, Path(__file__).with_name("small_tables.py"))
-    chaos, mebibytes, steps = Chaos(cluster, proxy, SEED, kills=False), [], 0
+async def test_memory_levels_off_and_nothing_is_lost(cluster, proxy):
+    async def resident():
+        [size] = (await chaos.controller.metrics("process_resident_memory_bytes")).values()
+        return round(size / 2**20, 1)
+
+    chaos, filling, mebibytes, steps = Chaos(cluster, proxy, SEED, kills=False), [], [], 0
     await chaos.begin(nodes=10)
+    for _ in range(BATCHES):
+        await chaos.come_and_go(NODES_IN_A_BATCH, CARDS_IN_A_NODE)
+        filling.append(await resident())
+    print(f"MiB after each batch of broken cards: {filling}")
+
     for _ in range(MINUTES):
         deadline = time.monotonic() + 60
         while time.monotonic() < deadline:
@@ -24,9 +33,8 @@ async def test_memory_stays_flat_and_nothing_is_lost(cluster, proxy):
         await chaos.restore_etcd()
         await chaos.settled()
         await chaos.forget_the_retired()
-        [resident] = (await chaos.controller.metrics("process_resident_memory_bytes")).values()
-        mebibytes.append(round(resident / 2**20, 1))
+        mebibytes.append(await resident())
     print(f"SOAK_SEED={SEED}: {steps} faults; MiB after each minute: {mebibytes}")
 
     await chaos.end()
-    assert max(mebibytes) <= 1.05 * mebibytes[MINUTES // 4]
+    assert max(mebibytes) <= 1.02 * mebibytes[MINUTES // 4]

@@ -94,6 +94,18 @@ class Chaos(Scene):
             self.start()
         await self.settled()
 
+    async def come_and_go(self, nodes, cards):
+        """New nodes join with every card broken, and leave for good."""
+        hosts = [machine(next(self._names), *[H100] * cards) for _ in range(nodes)]
+        hosts = [replace(h, cards=tuple(replace(c, fault="Xid79") for c in h.cards)) for h in hosts]
+        await self.cluster.fleet.add_all(hosts)
+        for host in hosts:
+            await self.cluster.until_condition(host.name, "ReadyForPooling", "NoHealthyDevice")
+            await self.retire(host.name)
+        for host in hosts:
+            await self.cluster.until_slots(host.name, [])
+        await self.forget_the_retired()
+
     async def forget_the_retired(self):
         """Delete what waits for the nodes and cards that left for good, as retention would."""
         client = self.cluster.client
