@@ -43,7 +43,7 @@ gpuControlPlane:
     deviceListStrategy: "auto"
   # The timing of the inventory.
   inventory:
-    # How often every node is planned from the cache.
+    # How often unsettled nodes, and 32 others, are planned again.
     resyncPeriod: "30s"
     # How long decisions outlive a deleted Node or a replaced card.
     retention: "720h"

@@ -243,7 +243,7 @@ spec:
                     description: When the controller first saw it.
                   remedy:
                     type: string
-                    description: 'What mends it: Reset, Reboot, Inspect or Replace.'
+                    description: 'What fixes it: Reset, Reboot, Inspect or Replace.'
                   resets:
                     type: integer
                     format: int64

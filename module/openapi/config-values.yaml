@@ -128,7 +128,7 @@ properties:
         type: string
         pattern: ^(0|(([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$
         title: a duration in s, m or h, such as 30s or 720h
-        description: How often every node is planned from the cache.
+        description: How often unsettled nodes, and 32 others, are planned again.
         default: 30s
         x-deckhouse-validations:
         - expression: type(self) != string || !self.matches(r'^(0|(([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$')

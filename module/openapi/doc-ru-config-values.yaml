@@ -36,7 +36,7 @@ properties:
     description: Сроки инвентаризации.
     properties:
       resyncPeriod:
-        description: Как часто каждый узел пересчитывается по кешу.
+        description: Как часто заново пересчитываются узлы с незавершёнными изменениями и ещё 32 других.
       retention:
         description: Сколько хранятся решения после удаления узла или замены карты.
       historyRetention:

@@ -129,7 +129,7 @@ Those that are on offer and free.: Доли, которые предлагают
 # Repair
 Why the card is cordoned.: Почему карта выведена из работы.
 The status.fault.id of one fault to repair, in any mode.: status.fault.id одной неисправности, которую нужно устранить в любом режиме.
-"What mends it: Reset, Reboot, Inspect or Replace.": "Что её устраняет: Reset, Reboot, Inspect или Replace."
+"What fixes it: Reset, Reboot, Inspect or Replace.": "Что её устраняет: Reset, Reboot, Inspect или Replace."
 How many resets the agent has begun for this fault.: Сколько сбросов агент начал из-за этой неисправности.
 How the last reset stands, or why none can begin.: Состояние последнего сброса или причина, по которой сброс нельзя начать.
 What the agent says of that.: Пояснение агента.

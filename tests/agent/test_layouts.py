@@ -1,4 +1,4 @@
-"""The agent cuts the cards of the stub driver, and offers the result to a kubelet."""
+"""The agent partitions the cards of the stub driver, and offers the result to a kubelet."""
 
 import itertools
 import json

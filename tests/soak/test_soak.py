@@ -1,4 +1,4 @@
-"""`make soak`: one controller process, first until its tables are full, then under random faults."""
+"""`make soak`: one controller process, until its tables are full and then under random faults."""
 
 import os
 import random

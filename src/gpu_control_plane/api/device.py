@@ -142,7 +142,7 @@ class Fault(Value):
     message: Annotated[str, doc("What the agent saw."), Attribute("faultMessage")] = ""
     since: Annotated[Time | None, doc("When the controller first saw it."), NO_ATTRIBUTE] = None
     remedy: Annotated[
-        str, doc("What mends it: Reset, Reboot, Inspect or Replace."), _one_of("remedy", Remedy)
+        str, doc("What fixes it: Reset, Reboot, Inspect or Replace."), _one_of("remedy", Remedy)
     ] = ""
     resets: Annotated[int, doc("How many resets the agent has begun for this fault.")] = 0
     reset_result: Annotated[

@@ -8,11 +8,12 @@ import msgspec
 from msgspec.structs import replace
 
 from gpu_control_plane.api.attributes import Attribute
+from gpu_control_plane.api.conditions import NodeCondition
 from gpu_control_plane.api.device import DeviceSpec, DeviceState, Holder
 from gpu_control_plane.api.hardware import Hardware
 from gpu_control_plane.api.names import API_VERSION
 from gpu_control_plane.kube.appliers import Applier
-from gpu_control_plane.kube.conditions import Conditions
+from gpu_control_plane.kube.conditions import Conditions, find
 from gpu_control_plane.kube.objects import Object, Resource, Time, Value, doc, reducer
 from gpu_control_plane.kube.sharing import shared_conditions, shared_fields
 
@@ -130,6 +131,10 @@ class NodeStateStatus(Value):
         Time | None, doc("When the Node was found deleted; inventory.retention starts here.")
     ] = None
     conditions: Conditions = ()
+
+    @property
+    def is_under_dra(self) -> bool:
+        return find(self.conditions, NodeCondition.DRA_READY) is not None
 
 
 class GPUNodeState(Object):

@@ -100,7 +100,7 @@ class Pools(Section):
 
 
 class Inventory(Section):
-    resync_period: Annotated[Duration, doc("How often every node is planned from the cache.")] = (
+    resync_period: Annotated[Duration, doc("How often unsettled nodes, and 32 others, are planned again.")] = (
         "30s"
     )
     retention: Annotated[

@@ -34,7 +34,7 @@ NODE_METRICS = {
     "gpu_device_degraded": "1 for each card that works worse than it should.",
     "gpu_device_layout_blocked": "1 for each card whose MIG layout needs a person.",
     "gpu_device_holder": "1 for each container that holds a card or a part of it.",
-    "gpu_device_fault": "1 for each faulted card, with what mends it.",
+    "gpu_device_fault": "1 for each faulted card, with its remedy.",
     _STEP_BEGAN: "When the present step of a card's repair began.",
     SHARE: "A namespace's part of a card, unless one container holds all of it.",
 }

@@ -48,7 +48,7 @@ class Case:
 
     @property
     def is_under_dra(self) -> bool:
-        return find(self.view.status.conditions, NodeCondition.DRA_READY) is not None
+        return self.view.status.is_under_dra
 
     @property
     def poolable(self) -> list[GPUDevice]:

@@ -148,7 +148,7 @@ def _lack(
     if status.managed is False:
         return "Its node is unmanaged; `gpuctl explain node` names the label that changes that."
     if status.fault:
-        return f"It has the fault {status.fault.reason}. Mend it, then run `gpuctl acknowledge`."
+        return f"It has the fault {status.fault.reason}. Fix it, then run `gpuctl acknowledge`."
     if obstacle and obstacle.status == "True":
         return obstacle.message
     if not status.hardware.uuid:

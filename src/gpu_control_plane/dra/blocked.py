@@ -4,11 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from gpu_control_plane.api.conditions import NodeCondition
 from gpu_control_plane.api.device import GPUDevice
 from gpu_control_plane.api.node_state import NodeStateStatus
 from gpu_control_plane.dra.slices import Slice, ids, published
-from gpu_control_plane.kube.conditions import find
 
 
 class Urgency(IntEnum):
@@ -38,7 +36,7 @@ def is_blocked(device: GPUDevice) -> bool:
 def blocked_cards(
     devices: Iterable[GPUDevice], node: NodeStateStatus, slices: Sequence[Slice]
 ) -> Iterator[BlockedCard]:
-    is_served = find(node.conditions, NodeCondition.DRA_READY) is not None
+    is_served = node.is_under_dra
     for device in filter(is_blocked, devices):
         status = device.status
         names = tuple(entry.name for entry in status.dra_devices)

@@ -38,7 +38,7 @@ def layout_mismatch(
     if fault := fault or next(_unsupported(layout, migs), None):
         return (
             f"The MIG layout {name} {fault}, so MIG manager stops NVIDIA's pods whenever it "
-            f"starts. Mend it in bootstrap.migManager.layouts, or change the label "
+            f"starts. Fix it in bootstrap.migManager.layouts, or change the label "
             f"{MIG_CONFIG_LABEL}."
         )
     return None

@@ -87,7 +87,7 @@ def take_snapshot(node: Node, view: NodeView, now: datetime) -> Snapshot:
 
     malformed = [_malformed(f) for f in (report, *others) if f and f.problem]
     if bad_labels:
-        message = f"Node label {summary(bad_labels)}. Remove it, or mend what writes it."
+        message = f"Node label {summary(bad_labels)}. Remove it, or fix what writes it."
         malformed.append(Cause("MalformedLabel", message))
 
     expires = _agent_expiry(view)

@@ -4,7 +4,6 @@ from datetime import datetime
 
 import msgspec
 
-from gpu_control_plane.api.conditions import NodeCondition
 from gpu_control_plane.api.config import BadSettings, parse_config
 from gpu_control_plane.api.names import SETTINGS_MAP, VERSION_LABEL
 from gpu_control_plane.api.node_state import GPUNodeState
@@ -15,7 +14,6 @@ from gpu_control_plane.dra.slices import SLICES, Slice, of_the_driver
 from gpu_control_plane.inventory.dry_run import dry_run, views_of
 from gpu_control_plane.inventory.view import NodeView, inputs, of_kind
 from gpu_control_plane.kube.client import Client
-from gpu_control_plane.kube.conditions import find
 from gpu_control_plane.kube.discovery import served
 from gpu_control_plane.kube.errors import NotFound, Refused, Unreachable
 from gpu_control_plane.kube.objects import EVERYTHING, Object, Query, Resource, T
@@ -114,7 +112,7 @@ class ClusterReader:
             slices = await self.all(SLICES, of_the_driver(node))
         states = of_kind(GPUNodeState, objects)
         # No selector finds a node's claims, so they are read only where they matter.
-        if slices or any(find(s.status.conditions, NodeCondition.DRA_READY) for s in states):
+        if slices or any(s.status.is_under_dra for s in states):
             objects += (c for c in await self.all(CLAIMS) if c.node and node in ("", c.node))
         return [*objects, *slices]
 

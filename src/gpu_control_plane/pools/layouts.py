@@ -45,8 +45,8 @@ def why_not_here(node: Node, *, managed: bool) -> Cause | None:
     name, labels = node.metadata.name, node.metadata.labels
     if MIG_CONFIG_LABEL in labels:
         message = (
-            f"The node has the label {MIG_CONFIG_LABEL}, so NVIDIA's MIG manager cuts its cards. "
-            "Keep MIG manager off the node, and then remove that label."
+            f"The node has the label {MIG_CONFIG_LABEL}, so NVIDIA's MIG manager partitions its "
+            "cards. Keep MIG manager off the node, and then remove that label."
         )
         return Cause(LayoutReason.MIG_MANAGER.value, message)
     if not managed:

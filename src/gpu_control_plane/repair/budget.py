@@ -7,7 +7,7 @@ from gpu_control_plane.api.settings import RepairSettings
 _ALWAYS_TOLERATED = 3
 
 TOO_MANY_FAULTS = (
-    "So many nodes have a fault that the cause may be a common one, so no repair starts. Mend or "
+    "So many nodes have a fault that the cause may be a common one, so no repair starts. Fix or "
     "acknowledge some, or raise repair.stopAbove."
 )
 BUDGET_USED = "It waits for other nodes' repairs, which use all of repair.maxNodes."

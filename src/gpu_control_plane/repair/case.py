@@ -160,7 +160,7 @@ class Case(Value):
     def _hopeless(self) -> str | None:
         fault, settings = self.fault, self.settings
         if fault.remedy == Remedy.REPLACE:
-            return "Nothing mends this fault."
+            return "Nothing fixes this fault."
         if self.has_booted:
             return "The fault has outlasted a reboot; try a power cycle first."
         # The node's faults and the card's own are counted apart.
@@ -186,11 +186,11 @@ class Case(Value):
         fault = self.fault
         said = fault.reset_message.rstrip(".")
         if fault.remedy == Remedy.REBOOT:
-            return "A reset does not mend this fault."
+            return "A reset does not fix this fault."
         if fault.reset_result == ResetResult.UNSUPPORTED:
             return f"The card cannot be reset: {said}."
         if fault.reset_result == ResetResult.NOT_MENDED:
-            return f"{said or 'The reset did not mend the card'}."
+            return f"{said or 'The reset did not fix the card'}."
         if fault.resets >= MAX_RESETS:
             return f"{fault.resets} resets have failed: {said or 'the agent gave no answer'}."
         return None

@@ -95,7 +95,7 @@ def _events(node: Node, device: GPUDevice, new: Repair | None) -> Iterator[Event
         kind = "Normal" if new.step in _UNREMARKABLE else "Warning"
         message = f"The repair of {name} is at {new.step}. {new.message}"
     elif old and not new:
-        outcome = "is called off" if device.status.fault else "has ended with its fault"
+        outcome = "is called off" if device.status.fault else "is over, because the fault has ended"
         message = f"The repair of {name} {outcome}."
     else:
         return

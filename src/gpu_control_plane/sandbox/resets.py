@@ -34,7 +34,7 @@ def with_resets(machine: Machine, devices: Sequence[GPUDevice]) -> Machine:
             return replace(fault, resets=fault.resets + 1, reset_result=ResetResult.VERIFYING.value)
         if repair.step is not Step.VERIFYING:
             return fault
-        message = f"The reset did not mend the card. {fault.reason} came again."
+        message = f"The reset did not fix the card. {fault.reason} came again."
         unmended = replace(fault, reset_result=ResetResult.NOT_MENDED.value, reset_message=message)
         return None if fault.reason == MENDED_BY_RESET else unmended
 

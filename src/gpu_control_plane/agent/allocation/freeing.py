@@ -15,7 +15,7 @@ from gpu_control_plane.kube.names import some
 
 _APPLYING, _WAITING = LayoutReason.APPLYING.value, LayoutReason.WAITING_FOR_PODS.value
 _WITHDRAWING = Cause(_APPLYING, "What must change is being withdrawn.")
-_FREE_ONCE = Cause(_APPLYING, "The card is cut in a moment.")
+_FREE_ONCE = Cause(_APPLYING, "The card is partitioned in a moment.")
 
 
 class Freeing(NamedTuple):
@@ -49,7 +49,7 @@ def _obstacle(
         for device_id, holder in kubelet.allocations
         if overlaps(hardware, holder.resource, device_id)
     }:
-        return Cause(_WAITING, f"The cut waits for these pods to end: {some(sorted(pods))}.")
+        return Cause(_WAITING, f"Partitioning waits for these pods to end: {some(sorted(pods))}.")
     for device in sorted(kubelet.allocatable.union(ours)):
         if overlaps(hardware, *device):
             is_ours = device in ours or is_from_a_pool(*device)

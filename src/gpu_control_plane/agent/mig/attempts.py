@@ -8,7 +8,7 @@ import msgspec
 from gpu_control_plane.kube.objects import Value
 
 MOST_TRIES = 5
-_INTERRUPTED = "The agent stopped during the cut."
+_INTERRUPTED = "The agent stopped while it partitioned the card."
 
 Needs = Literal["", "Reset", "Reboot"]
 

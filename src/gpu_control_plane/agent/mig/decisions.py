@@ -28,7 +28,7 @@ def _cause(reason: LayoutReason, message: str) -> Cause:
     return Cause(reason.value, message)
 
 
-_CUTTING = _cause(LayoutReason.APPLYING, "The agent cuts the card.")
+_CUTTING = _cause(LayoutReason.APPLYING, "The agent partitions the card.")
 _CHANGING_MODE = _cause(
     LayoutReason.CHANGING_MODE,
     "NVIDIA's components leave the node, and the agent changes the MIG mode.",
@@ -107,7 +107,7 @@ def job_of(
         reading = readings.get(card.hardware.pci.address or "", CardReading())
         mig, pending = _as_cut(mig, reading), reading.mig_pending
     if mig.capable is None:
-        message = "The driver does not say how the card is cut."
+        message = "The driver does not say how the card is partitioned."
         return Job(device, layout, card, _cause(LayoutReason.CARD_UNAVAILABLE, message))
     cut = plan_cut(layout, mig, {held.unit for held in report.holders or ()})
     is_pending_wrongly = pending is not None and bool(pending) != bool(layout) == mig.enabled
@@ -152,7 +152,9 @@ def _why_not_now(job: Job, here: Circumstances) -> Cause | None:
             LayoutReason.CARD_UNAVAILABLE, "The node is paused. `gpuctl resume` ends that."
         )
     if job.card.fault:
-        return _cause(LayoutReason.CARD_UNAVAILABLE, "The card is cut once its fault has ended.")
+        return _cause(
+            LayoutReason.CARD_UNAVAILABLE, "The card is partitioned once its fault has ended."
+        )
     return here.why_not_free(job.in_the_way)
 
 

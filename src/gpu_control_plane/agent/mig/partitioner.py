@@ -139,7 +139,7 @@ class Partitioner:
         if stuck_children():
             return "A process of the agent hangs in the driver, and cannot be ended."
         if problem := self._file.problem:
-            return f"{problem} It begins no cut that it cannot count."
+            return f"{problem} It begins no attempt that it cannot count."
         # A restart without the API server would offer an old UUID, perhaps another profile's now.
         return self._parts.offers.problem
 
@@ -196,7 +196,7 @@ class Partitioner:
                 refusal = await cut()
                 outcome = Outcome(cutter.explained(refusal)) if refusal else Outcome()
         except (Error, OSError) as error:
-            outcome = Outcome(f"The cut could not be made: {str(error).rstrip('.')}.")
+            outcome = Outcome(f"The card could not be partitioned: {str(error).rstrip('.')}.")
         if outcome != Outcome():
             log.error(outcome.message, card=job.uuid)
         ended = begun(last, job.goal, job.changes, boot_id, datetime.now(UTC), rest)

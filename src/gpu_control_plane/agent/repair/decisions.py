@@ -176,7 +176,7 @@ def outcome_of(status: int, output: str) -> Outcome:
 
 
 def not_mended(cause: str) -> Outcome:
-    return Outcome(ResetResult.NOT_MENDED, f"The reset did not mend the card. {cause.rstrip('.')}.")
+    return Outcome(ResetResult.NOT_MENDED, f"The reset did not fix the card. {cause.rstrip('.')}.")
 
 
 def answered(card: ReportedCard, resets: Resets, obstacle: Outcome | None) -> ReportedCard:

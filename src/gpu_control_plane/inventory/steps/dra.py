@@ -27,7 +27,7 @@ def follow_dra(draft: Draft) -> Draft:
     view, labels = draft.view, draft.node.metadata.labels
     was_served = bool(
         is_served_by_dra(labels)
-        or find(draft.status.conditions, NodeCondition.DRA_READY)
+        or draft.status.is_under_dra
         or any(device.status.dra_devices for device in draft.devices)
     )
     if not (was_served or view.slices or view.claims):

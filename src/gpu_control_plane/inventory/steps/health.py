@@ -64,7 +64,7 @@ def _with_degraded(device: GPUDevice, card: ReportedCard, now: datetime) -> GPUD
 
 def _healthy(device: GPUDevice, card: ReportedCard | None, snapshot: Snapshot) -> Verdict:
     if fault := device.status.fault:
-        remedy = f"Mend it, then reboot the node or run: gpuctl acknowledge {device.metadata.name}"
+        remedy = f"Fix it, then reboot the node or run: gpuctl acknowledge {device.metadata.name}"
         return Verdict(
             "False", fault.reason, f"{fault.message.rstrip('.') or fault.reason}. {remedy}"
         )

@@ -8,7 +8,7 @@ from gpu_control_plane.api.report import READY, Report
 from gpu_control_plane.inventory.draft import Draft
 from gpu_control_plane.inventory.facts import filled
 from gpu_control_plane.inventory.steps.passthrough import is_passthrough_node, not_needed
-from gpu_control_plane.kube.conditions import Cause, Verdict, find
+from gpu_control_plane.kube.conditions import Cause, Verdict
 
 _DRIVER_REMEDIES = {
     "NouveauLoaded": "Blacklist the nouveau module and reboot.",
@@ -37,7 +37,7 @@ def judge_software(draft: Draft) -> Draft:
         driver = toolkit = Verdict("Unknown", *agent)
     else:
         driver, toolkit = driver_missing(agent), toolkit_missing(agent)
-        if find(draft.status.conditions, NodeCondition.DRA_READY):
+        if draft.status.is_under_dra:
             toolkit = _under_dra(agent)
         versions = filled(agent.versions, versions)
     return (
