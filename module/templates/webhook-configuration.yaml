@@ -1,16 +1,7 @@
 {{- if include "gpu.installs" . }}
-{{- $isolation := (include "gpu.settings" . | fromJson).isolation }}
-{{- $names := concat (list "nvidia.com/gpu" "nvidia.com/gpu.shared") $isolation.extraResources }}
-{{- /* The names of HAMi and Volcano, and the patterns for KubeVirt's, are those of pods/resources.py. */}}
-{{- $names = concat $names (list "nvidia.com/vgpu" "nvidia.com/gpumem" "nvidia.com/gpumem-percentage" "nvidia.com/gpucores") }}
-{{- range list "vgpu-number" "vgpu-memory" "vgpu-memory-percentage" "vgpu-cores" "gpu-number" "gpu-memory" }}
-{{- $names = append $names (print "volcano.sh/" .) }}
-{{- end }}
-{{- $model := "^nvidia[.]com/(?i:(1[3-9a-f]|[23][0-9a-f])[0-9a-f]{2}$|(.*[-_.])?(nvidia|grid|tesla|quadro|geforce|titan|[pv]?gpu|[gr]tx[a-z0-9]*|(g[a-z]|ad|tu|[abhklmptv])[0-9]{2,4}[a-z]{0,3}|a2|l4|t4g?)([-_.]|$))" }}
-{{- $network := "(?i)[-_./](connectx|bluefield|mellanox|mlx|mlnx|hostdev|sriov|rdma|infiniband|(roce|rail|nic|net|eth|ib|cx|bf)s?([-_.0-9]|$))" }}
-{{- range concat $isolation.deviceClasses (list "gpu.deckhouse.io" "mig.gpu.deckhouse.io") }}
-{{- $names = append $names (print "deviceclass.resource.kubernetes.io/" .) }}
-{{- end }}
+{{- $settings := include "gpu.settings" . | fromJson }}
+{{- $hasClaims := "size(object.spec.?resourceClaims.orValue([])) > 0" }}
+{{- $mayNeedAGPU := printf "%s\n|| %s" (include "gpu.asksForGPU" $settings) $hasClaims }}
 # It fails open, and ordinary pods never reach the webhook, which fills in the caBundle itself.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -33,22 +24,29 @@ webhooks:
       {{- end }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
-    # In these, the controller still adds the toleration to GPU pods.
-    namespaceSelector:
-      matchExpressions:
-        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [d8-gpu-control-plane, kube-system]}
+    {{- include "gpu.admittedNamespaces" . | nindent 4 }}
     matchConditions:
-      - name: not-a-mirror-pod
-        expression: "!('kubernetes.io/config.mirror' in object.metadata.?annotations.orValue({}))"
-      # By now the API server has written every spelling of zero as "0".
+      {{- include "gpu.notAMirrorPod" . | nindent 6 }}
+      {{- if include "gpu.mutatingPolicyVersion" . }}
+      # Policies run first. This looks at the pod, so it holds whether or not ours has done its
+      # part. A pool's pod always has its label to gain; see also webhook/pool_hook.py.
+      - name: has-more-to-gain
+        expression: >-
+          {{- if $settings.isolation.enabled }}
+          {{- include "gpu.lacksAToleration" $settings | nindent 10 }}
+          ? {{ $mayNeedAGPU | indent 10 | trim }} :
+          {{- end }}
+          {{- if $settings.runtimeClassName }}
+          {{ include "gpu.lacksARuntimeClass" . }}
+          ? {{ include "gpu.asksFor" (include "gpu.isForContainers" $settings) | indent 10 | trim }}
+          || {{ $hasClaims }} :
+          {{- end }}
+          {{- include "gpu.asksFor" "name.startsWith('gpu.deckhouse.io/')" | nindent 10 }}
+      {{- else }}
       - name: may-need-a-gpu
         expression: >-
-          (object.spec.containers + object.spec.?initContainers.orValue([])).exists(c,
-          [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
-          amounts.exists(name, amounts[name] != '0' && (name in {{ toJson $names }}
-          || name.startsWith('nvidia.com/mig-') || name.startsWith('gpu.deckhouse.io/')
-          || (name.startsWith('nvidia.com/') && name.matches('{{ $model }}') && !name.matches('{{ $network }}'))))))
-          || size(object.spec.?resourceClaims.orValue([])) > 0
+          {{- $mayNeedAGPU | nindent 10 }}
+      {{- end }}
     admissionReviewVersions: [v1]
     sideEffects: None
     failurePolicy: Ignore

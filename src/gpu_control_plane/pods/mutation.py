@@ -1,4 +1,7 @@
-"""What a GPU pod gains, as JSON Patch. It only ever adds, so no unknown field can be lost."""
+"""What a GPU pod gains, as JSON Patch. It only ever adds, so no unknown field can be lost.
+
+The chart's mutating-policy.yaml does the same inside the API server.
+"""
 
 from collections.abc import Callable, Iterable
 

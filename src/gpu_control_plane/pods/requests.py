@@ -1,6 +1,6 @@
 """What makes a pod a GPU pod. The webhook and the tolerations controller share this.
 
-The chart's webhook-configuration.yaml says the same in CEL, to spare other pods the call.
+The chart's _admission.tpl says the same in CEL, for its policy and to spare other pods the call.
 """
 
 import re

@@ -1,6 +1,6 @@
 """The resource names under which NVIDIA cards are handed out, and by whom.
 
-The chart's webhook-configuration.yaml repeats the names and both patterns.
+The chart's _admission.tpl repeats the names and both patterns.
 """
 
 import re

@@ -17,6 +17,7 @@ from gpu_control_plane.runtime.authorizer import Authorizer
 from gpu_control_plane.runtime.manager import Manager
 from gpu_control_plane.runtime.server import Address, metrics_route
 from gpu_control_plane.webhook.issuer import Issuer
+from gpu_control_plane.webhook.pool_hook import PoolHook
 from gpu_control_plane.webhook.review import NotAReview, Pools, answer
 from gpu_control_plane.webhook.tls import CertificateFolder, ServingCertificate
 
@@ -38,7 +39,7 @@ async def run_webhook(
     cert_lifetime: timedelta,
     secure_metrics: bool,
 ) -> None:
-    """With `cert_dir`, it needs a cluster only to read claims and pools."""
+    """With `cert_dir`, it needs a cluster only for claims and pools."""
     manager, certificate = Manager(client, WEBHOOK, namespace), ServingCertificate()
     source = (
         CertificateFolder(cert_dir, certificate)
@@ -63,6 +64,7 @@ def _watch_pools(manager: Manager) -> Callable[[], Pools]:
     informer = manager.informer(POOLS)
     pools = functools.cache(lambda: ranked(informer))
     informer.add_handler(lambda *_: pools.cache_clear())
+    manager.add(PoolHook(manager.client, informer, manager.failures).run)
     return lambda: pools() if informer.synced.is_set() else None
 
 
