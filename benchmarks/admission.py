@@ -53,7 +53,7 @@ async def _added(bench: Bench, resource: str, pairs: int) -> float:
 
 async def _measure(bench: Bench, webhook: Process, setup: str) -> None:
     await bench.until("the webhook", lambda: webhook.get("/readyz"))
-    await asyncio.sleep(3)  # The API server loads a new policy or configuration within a second.
+    await asyncio.sleep(5)  # For the API server to load the policy, and the webhook to follow.
     gpu_pod = manifests.pod("probe", {"nvidia.com/gpu": "1"})
     await bench.plane.processes.wait_for(
         "admission", lambda: _is_tolerant(bench, gpu_pod, "default"), despite=(KubeError,)

@@ -1,6 +1,6 @@
 {{/*
-What the webhook's configuration and the mutating policy share. The CEL says the same as
-pods/requests.py, resources.py and mutation.py; tests/cluster/test_policy.py compares them.
+What the webhook's configuration and the mutating policy share. The CEL says the same as the package
+pods/; tests/cluster/test_policy.py compares them.
 */}}
 
 {{/*
@@ -59,19 +59,53 @@ name in {{ toJson $names }}
 {{- include "gpu.asksFor" (printf "%s\n|| (name.startsWith('nvidia.com/') && name.matches('%s') && !name.matches('%s'))" (include "gpu.isForContainers" .) $model $network) -}}
 {{- end -}}
 
-{{/* CEL: the pod tolerates our taint with one effect. It takes the settings and the effect. */}}
+{{/* CEL: the toleration that we add. It takes the settings and the effect, as does the next. */}}
+{{- define "gpu.toleration" -}}
+{'key': '{{ (first .).isolation.taint.key }}', 'operator': 'Exists', 'effect': '{{ last . }}'}
+{{- end -}}
+
 {{- define "gpu.tolerates" -}}
 {{- $taint := (first .).isolation.taint -}}
 object.spec.?tolerations.orValue([]).exists(t,
-(!has(t.key) || t.key == '{{ $taint.key }}') && (!has(t.effect) || t.effect == '{{ last . }}')
+t.?key.orValue('') in ['', '{{ $taint.key }}'] && t.?effect.orValue('') in ['', '{{ last . }}']
 && (t.?operator.orValue('Equal') == 'Equal' ? t.?value.orValue('') == '{{ $taint.value }}' : t.operator == 'Exists'))
 {{- end -}}
 
-{{- define "gpu.lacksAToleration" -}}
-!({{ include "gpu.tolerates" (list . "NoSchedule") }}
-&& {{ include "gpu.tolerates" (list . "PreferNoSchedule") }})
+{{/* CEL: the pod has an affinity, a topology spread or a node, and so gains no hint. */}}
+{{- define "gpu.isPlaced" -}}
+(has(object.spec.nodeName) || has(object.spec.topologySpreadConstraints)
+|| object.spec.?affinity.orValue({}).exists(kind, size(object.spec.affinity[kind]) > 0))
 {{- end -}}
 
-{{- define "gpu.lacksARuntimeClass" -}}
-object.spec.?runtimeClassName.orValue('') == ''
+{{/* CEL: the pod asks for a GPU resource, and has no RuntimeClass although that one needs it. */}}
+{{- define "gpu.lacksTheRuntimeClass" -}}
+object.spec.?runtimeClassName.orValue('') == '' && {{ include "gpu.asksFor" (include "gpu.isForContainers" .) }}
+{{- end -}}
+
+{{/*
+CEL: the pod lacks something that it would gain. It takes the settings, and whether a claim may make
+a GPU pod. A pod that the policy has changed is asked three more times, so that answer comes first.
+*/}}
+{{- define "gpu.hasMoreToGain" -}}
+{{- $settings := first . -}}
+{{- $hard := list $settings "NoSchedule" -}}
+{{- $soft := list $settings "PreferNoSchedule" -}}
+{{- if $settings.isolation.enabled -}}
+!(has(object.spec.tolerations) && {{ include "gpu.toleration" $soft }} in object.spec.tolerations
+&& {{ include "gpu.toleration" $hard }} in object.spec.tolerations)
+&& !({{ include "gpu.tolerates" $hard }}
+&& {{ include "gpu.tolerates" $soft }})
+? {{ include "gpu.asksForGPU" $settings }}
+{{- if last . }} || has(object.spec.resourceClaims){{ end }} :
+{{ end -}}
+{{- if $settings.runtimeClassName -}}
+{{ include "gpu.lacksTheRuntimeClass" $settings }}
+{{- if last . }}
+|| object.spec.?runtimeClassName.orValue('') == '' && has(object.spec.resourceClaims){{ end }} ||
+{{ end -}}
+{{- /* A request for a pool's resource needs an equal limit. */ -}}
+(object.spec.containers + object.spec.?initContainers.orValue([])).exists(c,
+c.?resources.?limits.orValue({}).exists(name, name.startsWith('gpu.deckhouse.io/') && c.resources.limits[name] != '0'
+&& !(name == 'gpu.deckhouse.io/' + object.metadata.?labels[?'gpu.deckhouse.io/pool'].orValue('')
+&& {{ include "gpu.isPlaced" . }})))
 {{- end -}}

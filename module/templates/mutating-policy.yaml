@@ -1,18 +1,18 @@
-{{- if include "gpu.installs" . }}
+{{- if and (include "gpu.installs" .) (include "gpu.mutatingPolicyVersion" .) }}
 {{- $settings := include "gpu.settings" . | fromJson }}
-{{- $version := include "gpu.mutatingPolicyVersion" . }}
-{{- if and $version (or $settings.isolation.enabled $settings.runtimeClassName) }}
 {{- $metadata := include "gpu.clusterMetadata" (list . "gpu-pods") }}
-{{- $needsRuntimeClass := printf "%s && %s" (include "gpu.lacksARuntimeClass" .) (include "gpu.asksFor" (include "gpu.isForContainers" $settings)) }}
-# Gives GPU pods their tolerations and RuntimeClass inside the API server, ahead of every webhook.
-apiVersion: {{ $version }}
+{{- $hostname := "kubernetes.io/hostname" }}
+{{- $spreads := eq $settings.scheduling.defaultStrategy "Spread" }}
+{{- $keys := $spreads | ternary (list $settings.scheduling.topologyKey $hostname | uniq) (list $hostname) }}
+# Does the webhook's work inside the API server, but for what depends on a claim or on the GPUPools.
+apiVersion: {{ include "gpu.mutatingPolicyVersion" . }}
 kind: MutatingAdmissionPolicyBinding
 metadata:
   {{- $metadata | nindent 2 }}
 spec:
   policyName: gpu-control-plane-gpu-pods
 ---
-apiVersion: {{ $version }}
+apiVersion: {{ include "gpu.mutatingPolicyVersion" . }}
 kind: MutatingAdmissionPolicy
 metadata:
   {{- $metadata | nindent 2 }}
@@ -25,32 +25,51 @@ spec:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
     {{- include "gpu.admittedNamespaces" . | nindent 4 }}
+    # With this label, gpuctl doctor tries the webhook.
+    objectSelector:
+      matchExpressions:
+        - {key: gpu.deckhouse.io/webhook-only, operator: DoesNotExist}
   # No other pod may get past these. Even an empty patch encodes and decodes the pod, and an API
   # server that has not read its own OpenAPI schemas yet refuses it, whatever the failurePolicy.
   matchConditions:
     {{- include "gpu.notAMirrorPod" . | nindent 4 }}
-    - name: a-gpu-pod-with-something-to-gain
+    - name: has-more-to-gain
       expression: >-
-        {{- if $settings.isolation.enabled }}
-        {{- include "gpu.lacksAToleration" $settings | nindent 8 }}
-        ? {{ include "gpu.asksForGPU" $settings | indent 8 | trim }} :
-        {{- end }}
-        {{- empty $settings.runtimeClassName | ternary "false" $needsRuntimeClass | nindent 8 }}
+        {{- include "gpu.hasMoreToGain" (list $settings false) | nindent 8 }}
+  variables:
+    # For each container that asks for pools, the first of their resources by name.
+    - name: resources
+      expression: >-
+        (object.spec.containers + object.spec.?initContainers.orValue([])).map(c,
+        c.?resources.?limits.orValue({}).filter(name, name.startsWith('gpu.deckhouse.io/') && c.resources.limits[name] != '0')
+        ).map(names, size(names) > 0, string(names.min()))
+    - name: pool
+      expression: variables.resources.min().split('/')[1]
+  # One mutation, because each encodes and decodes the pod.
   mutations:
     - patchType: JSONPatch
       jsonPatch:
         expression: >-
           {{- if $settings.isolation.enabled }}
-          (has(object.spec.tolerations) ? [] : [JSONPatch{op: 'add', path: '/spec/tolerations', value: []}])
+          (has(object.spec.tolerations) ? [] : [JSONPatch{op: 'add', path: '/spec/tolerations', value: []}]) +
           {{- range list "NoSchedule" "PreferNoSchedule" }}
-          + ({{ include "gpu.tolerates" (list $settings .) | indent 10 | trim }}
-          ? [] : [JSONPatch{op: 'add', path: '/spec/tolerations/-',
-          value: {'key': '{{ $settings.isolation.taint.key }}', 'operator': 'Exists', 'effect': '{{ . }}'}}])
+          ({{ include "gpu.tolerates" (list $settings .) | indent 10 | trim }} ? [] :
+          [JSONPatch{op: 'add', path: '/spec/tolerations/-', value: {{ include "gpu.toleration" (list $settings .) }}}]) +
           {{- end }}
           {{- end }}
           {{- with $settings.runtimeClassName }}
-          {{ if $settings.isolation.enabled }}+ {{ end }}({{ $needsRuntimeClass | indent 10 | trim }}
-          ? [JSONPatch{op: 'add', path: '/spec/runtimeClassName', value: '{{ . }}'}] : [])
+          ({{ include "gpu.lacksTheRuntimeClass" $settings | indent 10 | trim }}
+          ? [JSONPatch{op: 'add', path: '/spec/runtimeClassName', value: '{{ . }}'}] : []) +
           {{- end }}
-{{- end }}
+          (size(variables.resources) == 0
+          {{- with $settings.isolation.extraResources }} || variables.resources.min() in {{ toJson . }}{{ end }} ? [] :
+          [has(object.metadata.labels)
+          ? JSONPatch{op: 'add', path: '/metadata/labels/gpu.deckhouse.io~1pool', value: variables.pool}
+          : JSONPatch{op: 'add', path: '/metadata/labels', value: {'gpu.deckhouse.io/pool': variables.pool}}] +
+          ({{ include "gpu.isPlaced" . | indent 10 | trim }} ? [] :
+          [JSONPatch{op: 'add', path: '/spec/affinity', value:
+          {'{{ $spreads | ternary "podAntiAffinity" "podAffinity" }}': {'preferredDuringSchedulingIgnoredDuringExecution':
+          {{ toJson $keys }}.map(key, {'weight': dyn(key == '{{ $hostname }}' ? 100 : 50), 'podAffinityTerm': dyn({
+          'topologyKey': dyn(key),{{ if not $spreads }} 'namespaceSelector': dyn({}),{{ end }}
+          'labelSelector': dyn({'matchLabels': {'gpu.deckhouse.io/pool': variables.pool}})})})}}}]))
 {{- end }}

@@ -1,7 +1,5 @@
 {{- if include "gpu.installs" . }}
 {{- $settings := include "gpu.settings" . | fromJson }}
-{{- $hasClaims := "size(object.spec.?resourceClaims.orValue([])) > 0" }}
-{{- $mayNeedAGPU := printf "%s\n|| %s" (include "gpu.asksForGPU" $settings) $hasClaims }}
 # It fails open, and ordinary pods never reach the webhook, which fills in the caBundle itself.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -29,23 +27,15 @@ webhooks:
       {{- include "gpu.notAMirrorPod" . | nindent 6 }}
       {{- if include "gpu.mutatingPolicyVersion" . }}
       # Policies run first. This looks at the pod, so it holds whether or not ours has done its
-      # part. A pool's pod always has its label to gain; see also webhook/pool_hook.py.
+      # part. webhook/pool_hooks.py looks for its name, and adds what depends on the GPUPools.
       - name: has-more-to-gain
         expression: >-
-          {{- if $settings.isolation.enabled }}
-          {{- include "gpu.lacksAToleration" $settings | nindent 10 }}
-          ? {{ $mayNeedAGPU | indent 10 | trim }} :
-          {{- end }}
-          {{- if $settings.runtimeClassName }}
-          {{ include "gpu.lacksARuntimeClass" . }}
-          ? {{ include "gpu.asksFor" (include "gpu.isForContainers" $settings) | indent 10 | trim }}
-          || {{ $hasClaims }} :
-          {{- end }}
-          {{- include "gpu.asksFor" "name.startsWith('gpu.deckhouse.io/')" | nindent 10 }}
+          {{- include "gpu.hasMoreToGain" (list $settings true) | nindent 10 }}
       {{- else }}
       - name: may-need-a-gpu
         expression: >-
-          {{- $mayNeedAGPU | nindent 10 }}
+          {{- include "gpu.asksForGPU" $settings | nindent 10 }}
+          || size(object.spec.?resourceClaims.orValue([])) > 0
       {{- end }}
     admissionReviewVersions: [v1]
     sideEffects: None

@@ -374,3 +374,24 @@ def test_a_change_of_settings_restarts_the_deployments_but_no_daemon_set(helm, p
     changed = helm.render({"deviceApproval": {"mode": "Automatic"}})
     differing = {new["kind"] for old, new in zip(plain, changed, strict=True) if old != new}
     assert differing == {"ConfigMap", "Deployment"}
+
+
+@pytest.mark.parametrize(
+    ("served", "chosen"),
+    [
+        ((), None),
+        (("v1alpha1",), "v1alpha1"),
+        (("v1alpha1", "v1beta1"), "v1beta1"),
+        (("v1", "v1beta1"), "v1"),
+    ],
+)
+def test_the_mutating_policy_takes_the_newest_version_that_is_served(helm, helm3, served, chosen):
+    group, kind = "admissionregistration.k8s.io", "MutatingAdmissionPolicy"
+    flags = [f"--api-versions={group}/{version}/{kind}" for version in served]
+    for program, values in ((helm, PLAIN), (helm3, deckhouse())):
+        objects = program.objects(values, *flags)
+        versions = [obj["apiVersion"] for obj in objects if obj["kind"].startswith(kind)]
+        assert versions == ([f"{group}/{chosen}"] * 2 if chosen else [])
+        [webhook] = one(objects, "MutatingWebhookConfiguration")["webhooks"]
+        condition = webhook["matchConditions"][-1]["name"]
+        assert condition == ("has-more-to-gain" if chosen else "may-need-a-gpu")

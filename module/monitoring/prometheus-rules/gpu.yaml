@@ -25,7 +25,7 @@
     - alert: GPUWebhookFailing
       expr: >-
         absent(up{job="gpu-control-plane-webhook"} == 1)
-        or on () sum(increase(apiserver_admission_webhook_fail_open_count{name=~"(pool-)?pods.gpu.deckhouse.io"}[15m])) > 0
+        or on () sum(increase(apiserver_admission_webhook_fail_open_count{name=~"(.+-)?pods.gpu.deckhouse.io"}[15m])) > 0
         or on () min(gpu_admission_certificate_expiry_timestamp_seconds) - time() < 7 * 86400
       for: 10m
       labels: {severity: warning, severity_level: "6"}

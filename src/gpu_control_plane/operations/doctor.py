@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 import msgspec
 
-from gpu_control_plane.api.names import MODULE, NVIDIA_RESOURCE
+from gpu_control_plane.api.names import GROUP, MODULE, NVIDIA_RESOURCE
 from gpu_control_plane.api.node_state import GPUNodeState
 from gpu_control_plane.api.pool import GPUPool
 from gpu_control_plane.api.settings import Settings
@@ -32,7 +32,7 @@ from gpu_control_plane.pods.requests import STORED_PODS
 _DEPLOYMENTS = DEPLOYMENTS.read_as(decoder(Workload))
 
 # It passes the strictest Pod Security level, and is never stored.
-_PROBE = {
+_PROBE: JSON = {
     "metadata": {"generateName": "gpuctl-doctor-"},
     "spec": {
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
@@ -51,6 +51,8 @@ _PROBE = {
         ],
     },
 }
+# The chart's mutating policy leaves a pod with this label alone.
+_WEBHOOK_ONLY = {"metadata": _PROBE["metadata"] | {"labels": {f"{GROUP}/webhook-only": "true"}}}
 
 
 async def doctor(reader: ClusterReader) -> list[Finding]:
@@ -135,23 +137,30 @@ async def _webhook(reader: ClusterReader, settings: Settings) -> Finding:
     """Only a call by the API server itself shows that the network and the certificate work."""
     if not (settings.isolation.enabled or settings.runtime_class_name):
         return fine("webhook", "With isolation off, a probe would gain nothing.")
+
+    async def gains_all(probe: JSON) -> bool:
+        pod = await reader.client.create(STORED_PODS, probe, "default", dry_run=True)
+        return not mutate_gpu_pod(pod.spec, settings)
+
     try:
-        pod = await reader.client.create(STORED_PODS, _PROBE, "default", dry_run=True)
+        if await gains_all(_PROBE | _WEBHOOK_ONLY):
+            return fine("webhook", "The API server reaches it.")
+        has_policy = await gains_all(_PROBE)
     except APIError as error:
         message = f"A dry run of a GPU pod was refused: {error}"
         if "cannot create resource" in str(error):
             return unknown("webhook", "Denied", message)
         # A quota or a policy of that namespace says nothing about us.
         return note("webhook", "NotProbed", message)
-    if mutate_gpu_pod(pod.spec, settings):
-        message = (
-            "A dry run of a GPU pod came back unchanged, so the API server cannot call it. "
-            "Check its pods, and that a firewall lets the API server reach their port 8443."
-        )
-        return broken(
-            "webhook", "Unreachable", message, f"kubectl --namespace {reader.namespace} get pods"
-        )
-    return fine("webhook", "The API server reaches it.")
+    message = (
+        "The API server cannot call it. The mutating policy still serves GPU pods, but not those "
+        f"with a DRA claim, and pods of a pool of {NVIDIA_RESOURCE} get no label or hint. "
+        if has_policy
+        else "A dry run of a GPU pod came back unchanged, so the API server cannot call it. "
+    )
+    remedy = "Check its pods, and that a firewall lets the API server reach their port 8443."
+    command = f"kubectl --namespace {reader.namespace} get pods"
+    return broken("webhook", "Unreachable", message + remedy, command)
 
 
 async def _squatters(

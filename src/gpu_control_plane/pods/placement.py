@@ -1,4 +1,7 @@
-"""What a pool's pod gains beside its tolerations: a label, and a soft hint that selects it."""
+"""What a pool's pod gains beside its tolerations: a label, and a soft hint that selects it.
+
+The chart's mutating-policy.yaml does the same, where a resource's name tells its pool.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple

@@ -17,7 +17,7 @@ from gpu_control_plane.runtime.authorizer import Authorizer
 from gpu_control_plane.runtime.manager import Manager
 from gpu_control_plane.runtime.server import Address, metrics_route
 from gpu_control_plane.webhook.issuer import Issuer
-from gpu_control_plane.webhook.pool_hook import PoolHook
+from gpu_control_plane.webhook.pool_hooks import PoolHooks
 from gpu_control_plane.webhook.review import NotAReview, Pools, answer
 from gpu_control_plane.webhook.tls import CertificateFolder, ServingCertificate
 
@@ -64,7 +64,7 @@ def _watch_pools(manager: Manager) -> Callable[[], Pools]:
     informer = manager.informer(POOLS)
     pools = functools.cache(lambda: ranked(informer))
     informer.add_handler(lambda *_: pools.cache_clear())
-    manager.add(PoolHook(manager.client, informer, manager.failures).run)
+    manager.add(PoolHooks(manager.client, informer, manager.failures).run)
     return lambda: pools() if informer.synced.is_set() else None
 
 
