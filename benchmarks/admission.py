@@ -28,8 +28,8 @@ _NAMESPACES = ("default", "kube-system")
 # By kind: a resource that the pod asks for, and how many pairs of creates make a run.
 _PODS = {
     "a GPU pod": ("nvidia.com/gpu", 1000),
-    "a pool's pod": ("gpu.deckhouse.io/team", 300),
-    "an ordinary pod": ("cpu", 300),
+    "a pool's pod": ("gpu.deckhouse.io/team", 200),
+    "an ordinary pod": ("cpu", 200),
 }
 
 

@@ -38,7 +38,7 @@ has written every spelling of zero as "0".
 amounts.exists(name, ({{ . }}) && amounts[name] != '0')))
 {{- end -}}
 
-{{/* CEL: `name` is a GPU resource that needs the RuntimeClass. This and the rest take the settings. */}}
+{{/* CEL: `name` is a GPU resource that needs the RuntimeClass. It takes the settings, as does the next. */}}
 {{- define "gpu.isForContainers" -}}
 {{- $names := concat (list "nvidia.com/gpu" "nvidia.com/gpu.shared") .isolation.extraResources -}}
 {{- $names = concat $names (list "nvidia.com/vgpu" "nvidia.com/gpumem" "nvidia.com/gpumem-percentage" "nvidia.com/gpucores") -}}

@@ -1,9 +1,9 @@
 """Has the API server call us for the pods whose answer depends on which GPUPools there are.
 
 Where policies can mutate, the chart spares the call to a pod that lacks nothing, and a match
-condition cannot read pools. So we add webhooks to the chart's configuration. They are entries of our
-own, which no upgrade conflicts with, and one that is left behind only costs a call. Every replica
-runs this, and each write is guarded.
+condition cannot read pools. So we add webhooks to the chart's configuration. They are entries of
+our own, which no upgrade conflicts with, and one that is left behind only costs a call. Every
+replica runs this, and each write is guarded.
 """
 
 import asyncio
