@@ -36,16 +36,8 @@ spec:
     - name: has-more-to-gain
       expression: >-
         {{- include "gpu.hasMoreToGain" (list $settings false) | nindent 8 }}
-  variables:
-    # For each container that asks for pools, the first of their resources by name.
-    - name: resources
-      expression: >-
-        (object.spec.containers + object.spec.?initContainers.orValue([])).map(c,
-        c.?resources.?limits.orValue({}).filter(name, name.startsWith('gpu.deckhouse.io/') && c.resources.limits[name] != '0')
-        ).map(names, size(names) > 0, string(names.min()))
-    - name: pool
-      expression: variables.resources.min().split('/')[1]
-  # One mutation, because each encodes and decodes the pod.
+  # One mutation, because each encodes and decodes the pod. [value].map(name, ...)[0] names a value:
+  # on Kubernetes 1.32, a mutation that uses `variables` fails to compile now and then.
   mutations:
     - patchType: JSONPatch
       jsonPatch:
@@ -61,15 +53,19 @@ spec:
           ({{ include "gpu.lacksTheRuntimeClass" $settings | indent 10 | trim }}
           ? [JSONPatch{op: 'add', path: '/spec/runtimeClassName', value: '{{ . }}'}] : []) +
           {{- end }}
-          (size(variables.resources) == 0
-          {{- with $settings.isolation.extraResources }} || variables.resources.min() in {{ toJson . }}{{ end }} ? [] :
+          [(object.spec.containers + object.spec.?initContainers.orValue([])).map(c,
+          c.?resources.?limits.orValue({}).filter(name, name.startsWith('gpu.deckhouse.io/') && c.resources.limits[name] != '0')
+          ).map(names, size(names) > 0, string(names.min()))].map(resources, size(resources) == 0
+          {{- with $settings.isolation.extraResources }} || resources.min() in {{ toJson . }}{{ end }} ? [] :
+          [resources.min().split('/')[1]].map(pool,
           [has(object.metadata.labels)
-          ? JSONPatch{op: 'add', path: '/metadata/labels/gpu.deckhouse.io~1pool', value: variables.pool}
-          : JSONPatch{op: 'add', path: '/metadata/labels', value: {'gpu.deckhouse.io/pool': variables.pool}}] +
+          ? JSONPatch{op: 'add', path: '/metadata/labels/gpu.deckhouse.io~1pool', value: pool}
+          : JSONPatch{op: 'add', path: '/metadata/labels', value: {'gpu.deckhouse.io/pool': pool}}] +
           ({{ include "gpu.isPlaced" . | indent 10 | trim }} ? [] :
           [JSONPatch{op: 'add', path: '/spec/affinity', value:
           {'{{ $spreads | ternary "podAntiAffinity" "podAffinity" }}': {'preferredDuringSchedulingIgnoredDuringExecution':
           {{ toJson $keys }}.map(key, {'weight': dyn(key == '{{ $hostname }}' ? 100 : 50), 'podAffinityTerm': dyn({
           'topologyKey': dyn(key),{{ if not $spreads }} 'namespaceSelector': dyn({}),{{ end }}
-          'labelSelector': dyn({'matchLabels': {'gpu.deckhouse.io/pool': variables.pool}})})})}}}]))
+          'labelSelector': dyn({'matchLabels': {'gpu.deckhouse.io/pool': pool}})})})}}}])
+          )[0])[0]
 {{- end }}
