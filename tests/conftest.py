@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import os
 import tempfile
 from itertools import islice
 from pathlib import Path
@@ -9,8 +10,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from gpu_control_plane.sandbox.binaries import fetch_once, find_binaries
+from gpu_control_plane.sandbox.binaries import fetch_kubernetes, fetch_once, find_binaries
 from tests.support.chart import HELM_3, Helm
+from tests.support.kubernetes import CHOSEN
 from tests.support.node import NodeFiles, build_stub
 from tests.support.programs import frugal
 from tests.support.prometheus import PROMETHEUS
@@ -20,6 +22,11 @@ _UNTIMED = {"deadline": None, "database": None, "suppress_health_check": list(He
 settings.register_profile("repeatable", max_examples=150, derandomize=True, **_UNTIMED)
 settings.register_profile("soak", max_examples=8000, print_blob=True, **_UNTIMED)
 settings.load_profile("repeatable")
+
+
+def pytest_configure():
+    if CHOSEN:  # Through the environment, it also reaches the sandboxes that tests start.
+        os.environ["KUBEBUILDER_ASSETS"] = str(asyncio.run(fetch_kubernetes(CHOSEN)))
 
 
 @pytest.hookimpl(trylast=True)

@@ -1,6 +1,7 @@
 """One control plane serves every test here. Each leaves only the chart's permissions in it."""
 
 import contextlib
+import json
 
 import pytest
 
@@ -8,6 +9,7 @@ from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.kube.kubeconfig import find_connection
 from gpu_control_plane.sandbox.cluster import control_plane, prepare
 from tests.support.cluster import Cluster, entered
+from tests.support.kubernetes import CHOSEN
 from tests.support.proxy import Proxy
 
 
@@ -30,6 +32,9 @@ def plane(frugal_binaries, tmp_path_factory):
 @contextlib.asynccontextmanager
 async def _cluster(plane, folder):
     async with plane.client() as client:
+        if CHOSEN:
+            version = json.loads(await client.get_text("/version"))["gitVersion"]
+            assert version.startswith(f"v{CHOSEN}.")
         cluster = Cluster(plane, client, folder)
         try:
             yield cluster

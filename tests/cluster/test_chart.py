@@ -19,6 +19,7 @@ from tests.support.admission import pod_with
 from tests.support.chart import OPERATOR, PLAIN, Refusal, deckhouse
 from tests.support.cluster import CONFIG_MAPS
 from tests.support.commands import error_of, gpuctl
+from tests.support.kubernetes import RELEASE
 
 HOST = machine("n", T4)
 # Stand-ins, which accept any spec.
@@ -53,7 +54,7 @@ async def test_every_render_passes_a_strict_dry_run(bare_cluster, helm):
         cluster.kubectl("create", "namespace", namespace)
     for settings in VARIANTS:
         for values in (PLAIN | {"gpuControlPlane": settings}, deckhouse(settings)):
-            objects = helm.objects(values, "--kube-version=1.34.0-gke.1", *OPERATOR)
+            objects = helm.objects(values, f"--kube-version={RELEASE}.0-gke.1", *OPERATOR)
             file = cluster.file({"apiVersion": "v1", "kind": "List", "items": objects})
             flags = ("--server-side", "--dry-run=server", "--validate=strict")
             output = cluster.kubectl("apply", *flags, "-f", file)

@@ -48,8 +48,11 @@ from tests.support.dra import (
     slice_of,
     template,
 )
+from tests.support.kubernetes import needs_dra
 from tests.support.proxy import Proxy
 from tests.support.world import decoded, with_card
+
+pytestmark = needs_dra
 
 HOST = dra_host()
 RULES = TAINT_RULES.at("v1alpha3")

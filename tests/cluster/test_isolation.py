@@ -10,6 +10,7 @@ from gpu_control_plane.sandbox.machines import T4, machine
 from tests.support.admission import BOTH, CLAIMS, TEMPLATES, claim_spec, claiming, pod_with
 from tests.support.cluster import gained, until
 from tests.support.commands import gpuctl
+from tests.support.kubernetes import needs_dra
 from tests.support.world import daemon_set
 
 GPU, CPU = machine("gpu", T4, T4), machine("cpu")
@@ -133,6 +134,7 @@ async def test_a_pod_that_tolerates_only_our_value_reaches_a_node_with_another(c
     assert await cluster.until_placed("narrow") == "gpu"
 
 
+@needs_dra
 async def test_a_claim_that_comes_after_its_pod_is_noticed(cluster):
     await cluster.with_inventory(GPU, CPU, settings=NO_RESYNC)
     await cluster.run(claiming("network", resourceClaimName="network"))

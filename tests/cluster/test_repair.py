@@ -19,6 +19,7 @@ from tests.support.answers import ask, until_says
 from tests.support.chart import one
 from tests.support.cluster import CONFIG_MAPS, until
 from tests.support.dra import claimant, template
+from tests.support.kubernetes import needs_dra
 from tests.support.scene import ALONE
 from tests.support.world import with_card
 
@@ -163,6 +164,7 @@ async def test_promise_8_a_lying_report_moves_no_pod(cluster):
     assert await pods(cluster) == {"elsewhere", "ordinary"}
 
 
+@needs_dra
 async def test_promise_8_only_the_pod_whose_claim_holds_the_card_is_evicted(cluster, start):
     await cluster.fleet.add(under_dra(machine("n", H100, H100)))
     await start(mode="Evict")

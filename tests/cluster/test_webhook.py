@@ -23,6 +23,7 @@ from gpu_control_plane.webhook.certificates import Issued
 from tests.support.admission import BOTH, CLAIMS, TEMPLATES, claim_spec, claiming, pod_with, review
 from tests.support.cluster import Service, gained, until
 from tests.support.commands import error_of
+from tests.support.kubernetes import needs_dra
 from tests.support.proxy import Proxy
 
 ONE_GPU = {"nvidia.com/gpu": "1"}
@@ -89,6 +90,7 @@ async def test_a_second_admission_adds_nothing_even_in_a_dry_run(cluster):
         await cluster.client.delete(WEBHOOK_CONFIGURATIONS, "later")
 
 
+@needs_dra
 async def test_claims_and_templates_count_only_for_gpu_classes(cluster):
     await cluster.webhook(settings={"isolation": {"deviceClasses": ["gpu.example.com"]}})
     for name, expected in (("gpu.example.com", BOTH), ("gpu.nvidia.com", [])):
@@ -103,6 +105,7 @@ async def test_claims_and_templates_count_only_for_gpu_classes(cluster):
     assert "Cannot find its claim later" in cluster.kubectl("create", "-f", manifest)
 
 
+@needs_dra
 async def test_claims_are_read_in_whichever_version_the_cluster_serves(bare_cluster):
     client, plane = bare_cluster.client, bare_cluster.plane
     card = [ClaimReference("card", is_template=False)]

@@ -9,6 +9,7 @@ import uuid
 import yaml
 
 from gpu_control_plane.sandbox.chart import module_folder
+from tests.support.kubernetes import RELEASE
 from tests.support.programs import FRUGAL_GO
 
 MODULE = module_folder()
@@ -86,7 +87,7 @@ class Helm:
     def template(self, values, *flags, chart=MODULE):
         """Our own chart is rendered once for the same inputs, unless a flag may name a file."""
         apis = "--api-versions=nfd.k8s-sigs.io/v1alpha1"
-        args = ("template", "gpu-control-plane", chart, apis, *flags)
+        args = ("template", "gpu-control-plane", chart, apis, f"--kube-version={RELEASE}.0", *flags)
         key = (self._program, json.dumps(values), *args)
         is_fixed = all(str(f).startswith(("--api-versions=", "--kube-version=")) for f in flags)
         if not (chart == MODULE and is_fixed and key in _renders):

@@ -46,11 +46,18 @@ from tests.support.admission import CLAIMS, TEMPLATES
 from tests.support.chart import Helm, one
 from tests.support.commands import environment
 from tests.support.forked import Forked
+from tests.support.kubernetes import HAS_DRA
 from tests.support.programs import FRUGAL_GO
 
 PATIENCE = 90
 CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
 DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
+_DRA_SCOPES = (
+    (CLAIMS, "default"),
+    (TEMPLATES, "default"),
+    (RESOURCE_SLICES, ""),
+    (DEVICE_CLASSES, ""),
+)
 
 
 async def until(probe, expected=True):
@@ -375,10 +382,7 @@ class Cluster:
             (DEPLOYMENTS, NAMESPACE),
             (PODS, NAMESPACE),
             (PODS, "default"),
-            (CLAIMS, "default"),
-            (TEMPLATES, "default"),
-            (RESOURCE_SLICES, ""),
-            (DEVICE_CLASSES, ""),
+            *(_DRA_SCOPES if HAS_DRA else ()),
             (WEBHOOK_CONFIGURATIONS, ""),
             (SECRETS, NAMESPACE),
             (LEASES, NAMESPACE),

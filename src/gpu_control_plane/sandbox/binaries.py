@@ -14,12 +14,6 @@ KUBERNETES = "1.34"
 
 _COMPLETE = ".complete"
 _PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
-_PACKAGES = (
-    f"kubernetes-server {KUBERNETES}.*",
-    f"kubernetes-client {KUBERNETES}.*",
-    "etcd",
-    "kubernetes-helm",
-)
 
 
 async def find_binaries() -> Path:
@@ -33,10 +27,17 @@ async def find_binaries() -> Path:
         return _absolute(assets)
 
     try:
-        return await fetch_once(f"kubernetes-{KUBERNETES}", _PACKAGES, _PROGRAMS)
+        return await fetch_kubernetes(KUBERNETES)
     except Error as error:
         remedy = f"set KUBEBUILDER_ASSETS to a folder with {', '.join(_PROGRAMS)}"
         raise Error(f"{error}. Without a network, {remedy}") from error
+
+
+async def fetch_kubernetes(release: str) -> Path:
+    """The folder that holds this minor release, with etcd and Helm."""
+    kubernetes = (f"kubernetes-{part} {release}.*" for part in ("server", "client"))
+    packages = (*kubernetes, "etcd", "kubernetes-helm")
+    return await fetch_once(f"kubernetes-{release}", packages, _PROGRAMS)
 
 
 async def fetch_once(name: str, packages: Sequence[str], programs: Sequence[str]) -> Path:

@@ -1,8 +1,10 @@
 """etcd, kube-apiserver, kube-controller-manager and kube-scheduler, on loopback."""
 
+import functools
 import os
 import platform
 import shutil
+import subprocess
 from datetime import timedelta
 from pathlib import Path
 
@@ -65,6 +67,7 @@ class ControlPlane:
             "--endpoint-reconciler-type=none",  # An endpoint may not be on loopback.
             # Simulated nodes have no kubelet. Nothing may mark them as not ready for that.
             "--disable-admission-plugins=TaintNodesByCondition",
+            *_gates(self.binaries),
             *flags,
         )
         async with self.client() as client:
@@ -167,6 +170,14 @@ class ControlPlane:
         for name, content in files.items():
             (self._folder / name).touch(mode=0o600)
             (self._folder / name).write_bytes(content)
+
+
+@functools.cache
+def _gates(binaries: Path) -> tuple[str, ...]:
+    """A simulated agent has no pod, so its token is bound to its Node. That is alpha in 1.30."""
+    argv = [str(binaries / "kube-apiserver"), "--version"]
+    is_alpha = b" v1.30." in subprocess.run(argv, env={}, capture_output=True).stdout
+    return ("--feature-gates=ServiceAccountTokenNodeBinding=true",) if is_alpha else ()
 
 
 async def _is_ready(client: Client) -> object:
