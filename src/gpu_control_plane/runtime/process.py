@@ -22,11 +22,13 @@ class Stopped(Error):
     """A signal ended the work, after its clean-up had run."""
 
 
-def run(work: Coroutine[Any, Any, T]) -> T:
-    if sys.platform == "win32":
-        loop_factory = None
-    else:
-        from uvloop import new_event_loop as loop_factory
+def run(work: Coroutine[Any, Any, T], *, with_uvloop: bool = True) -> T:
+    """uvloop is quicker, but costs memory that a mostly idle process may prefer to keep."""
+    loop_factory = None
+    if with_uvloop and sys.platform != "win32":
+        import uvloop
+
+        loop_factory = uvloop.new_event_loop
     with asyncio.Runner(loop_factory=loop_factory) as runner:
         try:
             return runner.run(_until_signal(work))
