@@ -14,7 +14,7 @@ FROM ${BASE}
 COPY --from=build /opt/gpuctl /opt/gpuctl
 ENV PATH=/opt/gpuctl/bin:$PATH
 # The pods' root is read-only, so the standard library's bytecode must be written now.
-RUN python3 -c 'import grpc, gpu_control_plane.agent.run, gpu_control_plane.controllers.run' \
+RUN python3 -c 'import gpu_control_plane.agent.run, gpu_control_plane.controllers.run' \
  && gpuctl --version
 USER 64535:64535
 ENTRYPOINT ["gpuctl"]

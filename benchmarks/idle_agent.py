@@ -40,7 +40,7 @@ PROBE_SECONDS = 10
 class KubeletWithPods(Kubelet):
     """It also lists the pods that hold no card, the agent's own among them."""
 
-    def _pods(self, request, context):
+    def _pods(self, request: bytes, context: object) -> bytes:
         names = (POD, *(f"other-{n}" for n in range(OTHER_PODS)))
         pods = (message((1, name), (2, NAMESPACE), (3, message((1, "main")))) for name in names)
         return super()._pods(request, context) + message(*((1, pod) for pod in pods))

@@ -140,6 +140,35 @@ def test_the_offers_that_the_last_release_recorded_have_no_links():
     assert [offer.links for offer in offers] == [()] * 5
 
 
+async def test_a_stopped_plugin_ends_kubelets_stream_and_hands_out_nothing(folder):
+    async with connected(folder) as (plugin, channel):
+        stream = channel.unary_stream("/v1beta1.DevicePlugin/ListAndWatch")(b"")
+        await stream.read()
+        await plugin.stop()
+        for call in (stream.read, lambda: allocate(channel, "GPU-1::1of2")):
+            with pytest.raises(grpc.aio.AioRpcError, match="UNAVAILABLE"):
+                await call()
+
+
+async def test_it_registers_again_once_kubelet_has_stopped_watching(folder):
+    async def has_registered():
+        await plugin.keep_registered()
+        return (folder / "registered").exists()
+
+    async with connected(folder) as (plugin, channel):
+        stream = channel.unary_stream("/v1beta1.DevicePlugin/ListAndWatch")(b"")
+        await stream.read()
+        (folder / "registered").unlink()
+        assert not await has_registered()
+        stream.cancel()
+        await until(has_registered)
+
+
+async def test_without_its_folder_it_says_so(node):
+    with pytest.raises(CannotRegister, match="cannot listen on"):
+        await Plugin(POOL, node.root, "envvar").keep_registered()
+
+
 async def test_without_kubelet_it_says_so(node):
     node.root.mkdir()
     plugin = Plugin(POOL, node.root, "envvar")

@@ -125,7 +125,11 @@ def test_links_are_shown_as_a_matrix_and_in_json(tmp_path):
 
 
 async def test_a_replay_starts_no_program_and_opens_no_socket(monkeypatch):
-    for effect in ("asyncio.create_subprocess_exec", "grpc.aio.insecure_channel", "os.listdir"):
+    for effect in (
+        "asyncio.create_subprocess_exec",
+        "grpclib.client.Channel.request",
+        "os.listdir",
+    ):
         monkeypatch.setattr(effect, None)
     [path] = (path for path in RECORDINGS if path.stem == "gpu-operator")
     assert (await replay(str(path))).healthy

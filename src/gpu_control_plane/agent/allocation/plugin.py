@@ -3,18 +3,15 @@
 import asyncio
 import contextlib
 import hashlib
-from collections.abc import AsyncIterator, Iterator, Sequence
-from operator import methodcaller
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
-import grpc
 import structlog
+from grpclib import GRPCError, Status
 
 from gpu_control_plane.agent.allocation.offers import Delivery, Offer, unit_of
 from gpu_control_plane.agent.allocation.preferred import preferred
-from gpu_control_plane.agent.kubelet import messages
-from gpu_control_plane.agent.kubelet.client import CHANNEL_OPTIONS, call
+from gpu_control_plane.agent.kubelet import messages, rpc
 from gpu_control_plane.agent.options import Strategy
 from gpu_control_plane.api.names import MODULE, NVIDIA_RESOURCE
 from gpu_control_plane.errors import Error
@@ -26,7 +23,6 @@ SOCKETS = f"{MODULE}-*.sock"
 _OPTIONS = messages.DevicePluginOptions(get_preferred_allocation_available=True)
 _VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 _MOUNTS = "/var/run/nvidia-container-devices"
-_Context = Any  # grpc.aio.ServicerContext
 
 
 class CannotRegister(Error):
@@ -43,7 +39,7 @@ class Plugin:
         self._socket = folder.absolute() / SOCKETS.replace("*", digest)
         self._offers: Sequence[Offer] = ()
         self._changed = asyncio.Event()
-        self._server: grpc.aio.Server | None = None
+        self._server: rpc.Server | None = None
         self._watchers = 0
 
     @property
@@ -62,7 +58,6 @@ class Plugin:
         if self._watchers and self._socket.exists():
             return
         await self.stop()
-        self._server = grpc.aio.server(handlers=[self._handler()])
         request = messages.RegisterRequest(
             version="v1beta1",
             endpoint=self._socket.name,
@@ -71,50 +66,40 @@ class Plugin:
         ).SerializeToString()
         kubelet = self._socket.with_name("kubelet.sock")
         try:
-            self._server.add_insecure_port(f"unix:{self._socket}")
-            await self._server.start()
-            async with grpc.aio.insecure_channel(f"unix:{kubelet}", CHANNEL_OPTIONS) as channel:
-                await call(channel, "/v1beta1.Registration/Register", request)
-        except RuntimeError as error:
+            self._server = await self._listen()
+            await rpc.call(kubelet, "/v1beta1.Registration/Register", request)
+        except OSError as error:
             raise CannotRegister(f"cannot listen on {self._socket}") from error
-        except grpc.aio.AioRpcError as error:
-            cause = (
-                error.details() if error.code() is grpc.StatusCode.UNKNOWN else error.code().name
-            )
-            raise CannotRegister(f"{kubelet}: {cause}") from error
+        except rpc.CallFailed as error:
+            raise CannotRegister(f"{kubelet}: {error}") from error
         log.info("registered with kubelet", resource=self._resource)
 
     async def stop(self) -> None:
         if self._server:
-            await self._server.stop(grace=None)
+            await self._server.stop()
             self._server = None
         with contextlib.suppress(OSError):
             self._socket.unlink()
 
-    def _handler(self) -> grpc.GenericRpcHandler:
-        unary, stream = grpc.unary_unary_rpc_method_handler, grpc.unary_stream_rpc_method_handler
-        encode = methodcaller("SerializeToString")
-        methods: dict[str, Any] = {
-            "GetDevicePluginOptions": unary(self._options, None, encode),
-            "ListAndWatch": stream(self._list_and_watch, None, encode),
-            "GetPreferredAllocation": unary(
-                self._prefer, messages.PreferredAllocationRequest.FromString, encode
-            ),
-            "Allocate": unary(self._allocate, messages.AllocateRequest.FromString, encode),
+    async def _listen(self) -> rpc.Server:
+        methods = {
+            "GetDevicePluginOptions": rpc.unary(lambda _: _OPTIONS.SerializeToString()),
+            "ListAndWatch": rpc.streaming(self._list_and_watch),
+            "GetPreferredAllocation": rpc.unary(self._prefer),
+            "Allocate": rpc.unary(self._allocate),
         }
-        return grpc.method_handlers_generic_handler("v1beta1.DevicePlugin", methods)
+        server = rpc.Server("v1beta1.DevicePlugin", methods)
+        await server.start(path=str(self._socket))
+        return server
 
-    async def _options(self, _: bytes, context: _Context) -> messages.DevicePluginOptions:
-        return _OPTIONS
-
-    async def _list_and_watch(
-        self, _: bytes, context: _Context
-    ) -> AsyncIterator[messages.ListAndWatchResponse]:
+    async def _list_and_watch(self, send: Callable[[bytes], Awaitable[None]]) -> None:
         self._watchers += 1
         try:
             while True:
                 changed = self._changed
-                yield messages.ListAndWatchResponse(devices=self._devices())
+                await send(
+                    messages.ListAndWatchResponse(devices=self._devices()).SerializeToString()
+                )
                 await changed.wait()
         finally:
             self._watchers -= 1
@@ -127,27 +112,26 @@ class Plugin:
             for device in offer.devices():
                 yield messages.Device(id=device.device_id, health=health, topology=topology)
 
-    async def _prefer(
-        self, request: messages.PreferredAllocationRequest, context: _Context
-    ) -> messages.PreferredAllocationResponse:
+    def _prefer(self, body: bytes) -> bytes:
+        request = messages.PreferredAllocationRequest.FromString(body)
         response = messages.PreferredAllocationResponse()
         for c in request.container_requests:
             chosen = preferred(
                 c.available_device_ids, c.must_include_device_ids, c.allocation_size, self._offers
             )
             response.container_responses.add(device_ids=chosen)
-        return response
+        return bytes(response.SerializeToString())
 
-    async def _allocate(
-        self, request: messages.AllocateRequest, context: _Context
-    ) -> messages.AllocateResponse:
+    def _allocate(self, body: bytes) -> bytes:
+        request = messages.AllocateRequest.FromString(body)
         on_offer = {d.device_id for offer in self._offers if offer.healthy for d in offer.devices()}
         containers = [container.device_ids for container in request.container_requests]
         for device_id in (device_id for ids in containers for device_id in ids):
             if device_id not in on_offer:
                 problem = f"{device_id} has just been withdrawn from {self._resource}"
-                await context.abort(grpc.StatusCode.FAILED_PRECONDITION, problem)
-        return messages.AllocateResponse(container_responses=map(self._hand_over, containers))
+                raise GRPCError(Status.FAILED_PRECONDITION, problem)
+        response = messages.AllocateResponse(container_responses=map(self._hand_over, containers))
+        return bytes(response.SerializeToString())
 
     def _hand_over(self, device_ids: Sequence[str]) -> messages.ContainerAllocateResponse:
         units = sorted(set(map(unit_of, device_ids)))

@@ -3,7 +3,6 @@
 import socket
 from pathlib import Path
 
-import grpc
 import msgspec
 from google.protobuf.message import DecodeError
 
@@ -11,13 +10,11 @@ from gpu_control_plane.agent.host import Host, Unreadable
 from gpu_control_plane.agent.kubelet import messages
 from gpu_control_plane.agent.kubelet.checkpoint import unlisted_allocations
 from gpu_control_plane.agent.kubelet.pod_resources import Allocation, Device, PodResources
+from gpu_control_plane.agent.kubelet.rpc import CallFailed, call
 from gpu_control_plane.api.device import Holder
 from gpu_control_plane.api.names import DRA_DRIVER
 from gpu_control_plane.errors import Error
 
-CHANNEL_OPTIONS = (("grpc.max_receive_message_length", 16 * 2**20), ("grpc.enable_http_proxy", 0))
-
-_CALL_SECONDS = 5
 _SOCKET = "pod-resources/kubelet.sock"
 _LISTER = "/v1.PodResourcesLister"
 _KUBELET_FOLDERS = (
@@ -41,16 +38,13 @@ async def read_pod_resources(host: Host, *, with_allocatable: bool = False) -> P
         raise NoKubelet(f"there is no {_SOCKET} in kubelet's folder")
     path = host.path(f"{folder}/{_SOCKET}").absolute()
     try:
-        async with grpc.aio.insecure_channel(f"unix:{path}", CHANNEL_OPTIONS) as channel:
-            # In this order: what is withdrawn by the first answer can gain no holder after it.
-            offered = (
-                await call(channel, f"{_LISTER}/GetAllocatableResources")
-                if with_allocatable
-                else b""
-            )
-            kubelet = _parse(offered, await call(channel, f"{_LISTER}/List"))
-    except grpc.aio.AioRpcError as error:
-        raise KubeletUnreadable(f"{path}: {error.code().name}") from error
+        # In this order: what is withdrawn by the first answer can gain no holder after it.
+        offered = (
+            await call(path, f"{_LISTER}/GetAllocatableResources") if with_allocatable else b""
+        )
+        kubelet = _parse(offered, await call(path, f"{_LISTER}/List"))
+    except CallFailed as error:
+        raise KubeletUnreadable(f"{path}: {error}") from error
     except DecodeError as error:
         raise KubeletUnreadable(f"{path}: not an answer of PodResourcesLister") from error
     try:
@@ -74,11 +68,6 @@ def is_served(path: Path) -> bool:
         except OSError:
             pass  # It may be alive.
     return True
-
-
-async def call(channel: grpc.aio.Channel, method: str, request: bytes = b"") -> bytes:
-    send: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(method)
-    return await send(request, timeout=_CALL_SECONDS)
 
 
 def _parse(offered: bytes, listed: bytes) -> PodResources:

@@ -6,14 +6,13 @@ from collections.abc import Iterable
 from functools import reduce
 from typing import NamedTuple
 
-import grpc
 import msgspec
 from google.protobuf.message import DecodeError
 from msgspec.structs import replace
 
 from gpu_control_plane.agent.host import Host, Paths, Unreadable
 from gpu_control_plane.agent.kubelet import messages
-from gpu_control_plane.agent.kubelet.client import CHANNEL_OPTIONS, call
+from gpu_control_plane.agent.kubelet.rpc import CallFailed, call
 from gpu_control_plane.agent.toolkit.facts import CDI_FOLDERS, ContainerRuntime
 from gpu_control_plane.agent.toolkit.processes import Flags
 from gpu_control_plane.kube.objects import JSON, Value
@@ -147,13 +146,13 @@ async def _readings(host: Host, server: Server) -> list[ContainerRuntime]:
 
 async def _status(host: Host, socket: str) -> _Running | None:
     request = messages.StatusRequest(verbose=True).SerializeToString()
-    target = f"unix:{host.path(socket).absolute()}"
     try:
-        async with grpc.aio.insecure_channel(target, CHANNEL_OPTIONS) as channel:
-            answer = await call(channel, "/runtime.v1.RuntimeService/Status", request)
+        answer = await call(
+            host.path(socket).absolute(), "/runtime.v1.RuntimeService/Status", request
+        )
         info = messages.StatusResponse.FromString(answer).info
         return msgspec.json.decode(info.get("config", ""), type=_Running)
-    except (grpc.aio.AioRpcError, DecodeError, msgspec.DecodeError):
+    except (CallFailed, DecodeError, msgspec.DecodeError):
         return None
 
 

@@ -166,7 +166,7 @@ def agent(
         duration(interval, "--interval", shortest="100ms").total_seconds(),
         duration(deadline, "--deadline", shortest="1s").total_seconds(),
     )
-    require_extra("agent", "pynvml", "grpc", "google.protobuf")
+    require_extra("agent", "pynvml", "grpclib", "google.protobuf")
     from gpu_control_plane.agent.options import Options, Timing
 
     Options(
@@ -197,7 +197,7 @@ def wait_for_pools(
     host_root: HostRoot = Path("/"), pod: OwnPod = None, namespace: Namespace = NAMESPACE
 ) -> None:
     """Return once no pool offers or holds a card of this node. It precedes NVIDIA's plugin."""
-    require_extra("agent", "grpc", "google.protobuf")
+    require_extra("agent", "grpclib", "google.protobuf")
     from gpu_control_plane.agent.allocation.wait_for_pools import wait_for_pools
     from gpu_control_plane.agent.host import Host
     from gpu_control_plane.runtime import process

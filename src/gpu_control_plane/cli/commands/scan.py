@@ -48,7 +48,7 @@ def scan(
         raise typer.BadParameter(
             "a recording has its own flags; add only -o", param_hint="--replay"
         )
-    require_extra("agent", "pynvml", "grpc", "google.protobuf", needs_linux=replay is None)
+    require_extra("agent", "pynvml", "grpclib", "google.protobuf", needs_linux=replay is None)
     from gpu_control_plane.agent import scan
     from gpu_control_plane.agent.recording import Recording
     from gpu_control_plane.cli.render.documents import print_document
