@@ -177,6 +177,15 @@ async def test_the_report_is_written_on_change_only_and_through_outages(cluster,
 
 
 @pytest.mark.usefixtures("registered")
+async def test_without_an_authority_of_its_own_it_trusts_the_systems(cluster, node, monkeypatch):
+    kubeconfig = cluster.kubeconfig_of("agent")
+    del kubeconfig["clusters"][0]["cluster"]["certificate-authority-data"]
+    monkeypatch.setenv("SSL_CERT_FILE", str(cluster.plane.kubeconfig.with_name("ca.crt")))
+    await cluster.agent(node, kubeconfig=kubeconfig).ready()
+    assert len(rows(await report(cluster), "gpu.device")) == 2
+
+
+@pytest.mark.usefixtures("registered")
 async def test_a_failed_scan_publishes_nothing(cluster, node):
     agent = await cluster.agent(node).ready()
     before = await report(cluster)

@@ -10,7 +10,6 @@ from typing import Any, BinaryIO
 
 from gpu_control_plane.documents.json_text import looks_like_json, parse_json
 from gpu_control_plane.documents.limits import MAX_CONFIG_BYTES, MIB, BadDocument, OverLimit
-from gpu_control_plane.documents.yaml_text import parse_yaml
 
 STDIN = "-"
 
@@ -72,6 +71,10 @@ def _parse(data: bytes | bytearray, typed: bool) -> list[Any]:
         text, json_error = error.doc, BadDocument(f"invalid JSON: {error}")
     except ValueError as error:  # such as a number of 5,000 digits
         raise BadDocument(f"invalid JSON: {error}") from error
+
+    # An agent may never meet a YAML file.
+    from gpu_control_plane.documents.yaml_text import parse_yaml
+
     try:
         return parse_yaml(text, typed=typed)
     except OverLimit:
