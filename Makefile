@@ -4,8 +4,10 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 WITH_BROWSER := $(VENV)/.browser
 TOOLS := $(BIN)/python -m tools
+PYTEST := GOGC=400 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 5 --dist worksteal
 KUBELET := src/gpu_control_plane/agent/kubelet
 VERSION := $(shell sed -n 's/^appVersion: //p' module/Chart.yaml)
+OLDEST_KUBERNETES := $(shell sed -n 's/^  kubernetes: ">= \(.*\)"/\1/p' module/module.yaml)
 
 BUILDER ?= $(notdir $(firstword $(shell for b in docker podman buildah; do command -v $$b; done)))
 TAGGED_IMAGE = $(IMAGE)$(if $(findstring :,$(notdir $(IMAGE))),,:$(VERSION))
@@ -13,7 +15,7 @@ MODULES_MODULE_TAG ?= v$(VERSION)
 MODULE_REPO = $(MODULES_MODULE_SOURCE)/gpu-control-plane
 export MODULES_MODULE_TAG
 
-.PHONY: help demo sandbox test test-gpu test-browser e2e bench soak lint format generate picture image hooks bundle werf-build constraints clean
+.PHONY: help demo sandbox test test-oldest test-gpu test-browser e2e bench soak lint format generate picture image hooks bundle werf-build constraints clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-12s %s\n", $$1, $$2}' Makefile
@@ -35,7 +37,11 @@ sandbox: $(READY) ## Keep that cluster running until Ctrl-C
 
 test: $(READY) ## Run every test that needs no GPU or root; ARGS goes to pytest
 	$(BIN)/python -m compileall -q src
-	GOGC=400 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 5 --dist worksteal $(ARGS)
+	$(PYTEST) $(ARGS)
+
+test-oldest: $(READY) ## Run the cluster and chart tests on the oldest Kubernetes that we support
+	$(BIN)/python -m compileall -q src
+	TEST_KUBERNETES=$(OLDEST_KUBERNETES) $(PYTEST) tests/cluster tests/module $(ARGS)
 
 test-gpu: $(READY) ## Compare the agent with nvidia-smi on a real card, changing nothing
 	$(BIN)/pytest tests/gpu

@@ -52,6 +52,7 @@ def with_init(limits, **fields):
     return pod
 
 
+@pytest.mark.smoke
 async def test_promise_6_another_teams_pod_is_refused_while_we_are_down(cluster):
     await cluster.fleet.add_all([machine("cpu")])
     controller = await cluster.controller()

@@ -67,6 +67,7 @@ def denied(message):
         yield
 
 
+@pytest.mark.smoke
 async def test_an_agent_writes_only_its_own_nodes_report(cluster):
     long = machine("n" * 100, T4)
     longest = machine(".".join(["n" * 61] * 4), T4)
@@ -108,6 +109,7 @@ async def test_nvidias_components_write_only_for_their_own_node(cluster):
             await manager.replace(CONFIG_MAPS, f"{MODULE}-settings", settings, NAMESPACE)
 
 
+@pytest.mark.smoke
 async def test_the_controller_changes_only_tolerations_taints_and_its_own_marks(cluster):
     await cluster.fleet.add(HOST)
     await cluster.run(pod_with("p", nodeSelector={"no": "where"}))

@@ -28,6 +28,7 @@ HOST = eight_h100()
 NO_RESYNC = {"inventory": {"resyncPeriod": "1h"}}
 
 
+@pytest.mark.smoke
 async def test_a_mixed_fleet_takes_two_writes_an_object(cluster):
     controller = await cluster.with_inventory(*mixed_fleet(7))
     devices, states = await cluster.client.list(DEVICES), await cluster.client.list(NODE_STATES)

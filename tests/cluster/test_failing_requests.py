@@ -27,6 +27,7 @@ from gpu_control_plane.webhook.issuer import Issuer
 from gpu_control_plane.webhook.tls import ServingCertificate
 from tests.support.cluster import running, until
 from tests.support.commands import gpuctl
+from tests.support.kubernetes import HAS_DRA
 from tests.support.proxy import is_watch, is_write
 
 CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
@@ -100,8 +101,8 @@ async def test_every_write_but_the_lease_is_refused(cluster, proxy):
         web.json_response({"message": FULL}, status=500) if is_write(r) else None
     )
     async with controller(proxy.client()) as series:
-        classes = 'verb="create",resource="deviceclasses.resource.k8s.io"} 1'
-        await until(series, [classes, 'verb="update",resource="nodes"} 1'])
+        classes = ['verb="create",resource="deviceclasses.resource.k8s.io"} 1'] if HAS_DRA else []
+        await until(series, [*classes, 'verb="update",resource="nodes"} 1'])
         await until_named(cluster, "WritesRefused", "update nodes")
         await assert_both_quote(cluster, FULL)
         proxy.mend()

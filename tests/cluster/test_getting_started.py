@@ -27,7 +27,7 @@ NOT_RUN_HERE = {
 }
 # These change nothing, so they are repeated until the controller has caught up.
 READS = re.compile(r"gpuctl (status|devices|pools|explain|inspect|doctor)\b")
-PATCH_VERSION = re.compile(r"(?<=\bv1\.\d\d\.)\d+")
+KUBERNETES_VERSION = re.compile(r"(?<=\bv1\.)\d\d\.\d+")
 
 
 class Step(NamedTuple):
@@ -37,12 +37,12 @@ class Step(NamedTuple):
     def is_shown_by(self, output):
         """`...` stands for any lines, or after other text for the rest of its line."""
         pattern = ""
-        for line in PATCH_VERSION.sub("0", self.shown).splitlines():
+        for line in KUBERNETES_VERSION.sub("0", self.shown).splitlines():
             if line == "...":
                 pattern += r"(?:.*\n)*"
             else:
                 pattern += re.escape(line.removesuffix("...")) + ".*" * line.endswith("...") + "\n"
-        return re.fullmatch(pattern, PATCH_VERSION.sub("0", output))
+        return re.fullmatch(pattern, KUBERNETES_VERSION.sub("0", output))
 
 
 def blocks(text, language):

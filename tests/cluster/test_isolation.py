@@ -10,7 +10,7 @@ from gpu_control_plane.sandbox.machines import T4, machine
 from tests.support.admission import BOTH, CLAIMS, TEMPLATES, claim_spec, claiming, pod_with
 from tests.support.cluster import gained, until
 from tests.support.commands import gpuctl
-from tests.support.kubernetes import needs_dra
+from tests.support.kubernetes import HAS_DRA, needs_dra
 from tests.support.world import daemon_set
 
 GPU, CPU = machine("gpu", T4, T4), machine("cpu")
@@ -155,14 +155,15 @@ async def test_a_claim_that_comes_after_its_pod_is_noticed(cluster):
 async def test_squatters_are_the_ordinary_pods_on_gpu_nodes(cluster):
     await cluster.client.create(DAEMON_SETS, daemon_set("csi"), "default")
     await cluster.with_inventory(GPU, CPU)
-    claim = {"metadata": {"name": "card"}, "spec": claim_spec("gpu.nvidia.com")}
-    await cluster.client.create(CLAIMS, claim, "default")
-    claims = [{"name": "c", "resourceClaimName": "card"}]
+    if HAS_DRA:
+        claim = {"metadata": {"name": "card"}, "spec": claim_spec("gpu.nvidia.com")}
+        await cluster.client.create(CLAIMS, claim, "default")
+        claims = [{"name": "c", "resourceClaimName": "card"}]
+        await cluster.run(pod_with("claims", nodeName="gpu", resourceClaims=claims))
     for manifest in (
         pod_with("early", nodeName="gpu"),
         pod_with("elsewhere", nodeName="cpu"),
         pod_with("train", ONE_GPU, nodeName="gpu"),
-        pod_with("claims", nodeName="gpu", resourceClaims=claims),
     ):
         await cluster.run(manifest)
     output = gpuctl("squatters", "--kubeconfig", cluster.plane.kubeconfig).stdout

@@ -69,6 +69,7 @@ async def test_three_fields_are_immutable(cluster):
     assert (await cluster.client.patch(POOLS, "a", {"spec": same})).spec.priority == 5
 
 
+@pytest.mark.smoke
 async def test_a_pool_follows_its_cards_and_replans_only_their_nodes(cluster):
     settings = {"inventory": {"resyncPeriod": "1h"}}
     others = [machine(f"t4-{n}", T4) for n in range(12)]

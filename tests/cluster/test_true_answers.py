@@ -18,6 +18,7 @@ from tests.support.admission import BOTH, pod_with
 from tests.support.answers import ask, until_says
 from tests.support.breaks import BREAKS, HOST, POOL, Fleet
 from tests.support.cluster import until
+from tests.support.kubernetes import HAS_DRA
 from tests.support.world import daemon_set, with_card
 
 AUTOMATIC = {"deviceApproval": {"mode": "Automatic"}}
@@ -108,7 +109,7 @@ RIGHTS = {
     ("apps", "deployments"): {"doctor"},
     ("nfd.k8s-sigs.io", "nodefeatures"): {*EXPLAIN, "explain pod p"},
     ("coordination.k8s.io", "leases"): {*LISTINGS, "doctor"},
-    ("resource.k8s.io", "resourceslices"): {*LISTINGS, *EXPLAIN},
+    ("resource.k8s.io", "resourceslices"): {*LISTINGS, *EXPLAIN} if HAS_DRA else set(),
     ("admissionregistration.k8s.io", "mutatingwebhookconfigurations"): {"doctor"},
 }
 

@@ -23,7 +23,7 @@ from gpu_control_plane.webhook.certificates import Issued
 from tests.support.admission import BOTH, CLAIMS, TEMPLATES, claim_spec, claiming, pod_with, review
 from tests.support.cluster import Service, gained, until
 from tests.support.commands import error_of
-from tests.support.kubernetes import needs_dra
+from tests.support.kubernetes import HAS_DRA, needs_dra
 from tests.support.proxy import Proxy
 
 ONE_GPU = {"nvidia.com/gpu": "1"}
@@ -43,6 +43,7 @@ async def stored(cluster, key="tls.crt"):
     return base64.b64decode(secret["data"][key])
 
 
+@pytest.mark.smoke
 async def test_ordinary_pods_cause_no_call_and_every_gpu_pod_does(cluster):
     webhook = await cluster.webhook(
         settings={"isolation": {"extraResources": ["example.com/vgpu"]}}
@@ -203,9 +204,10 @@ async def test_an_outage_of_the_api_server_leaves_it_serving_and_ready(cluster, 
     await until(lambda: "503" in webhook.log())
     assert await webhook.get("/readyz") == (200, "ok\n")
     assert gained(await cluster.run(pod_with("p", ONE_GPU))) == BOTH
-    manifest = cluster.file(claiming("q", resourceClaimName="card"))
-    assert "Cannot read its claims" in cluster.kubectl("create", "-f", manifest)
-    assert len(await cluster.client.list(PODS, Query("default"))) == 2
+    if HAS_DRA:
+        manifest = cluster.file(claiming("q", resourceClaimName="card"))
+        assert "Cannot read its claims" in cluster.kubectl("create", "-f", manifest)
+        assert len(await cluster.client.list(PODS, Query("default"))) == 2
 
 
 @pytest.fixture
