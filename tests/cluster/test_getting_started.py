@@ -27,7 +27,8 @@ NOT_RUN_HERE = {
 }
 # These change nothing, so they are repeated until the controller has caught up.
 READS = re.compile(r"gpuctl (status|devices|pools|explain|inspect|doctor)\b")
-KUBERNETES_VERSION = re.compile(r"(?<=\bv1\.)\d\d\.\d+")
+# The server's version, and words that an older kubectl does not print.
+BY_RELEASE = re.compile(r"(?<=\bv1\.)\d\d\.\d+|(?<= deleted) from \S+ namespace")
 
 
 class Step(NamedTuple):
@@ -37,12 +38,12 @@ class Step(NamedTuple):
     def is_shown_by(self, output):
         """`...` stands for any lines, or after other text for the rest of its line."""
         pattern = ""
-        for line in KUBERNETES_VERSION.sub("0", self.shown).splitlines():
+        for line in BY_RELEASE.sub("", self.shown).splitlines():
             if line == "...":
                 pattern += r"(?:.*\n)*"
             else:
                 pattern += re.escape(line.removesuffix("...")) + ".*" * line.endswith("...") + "\n"
-        return re.fullmatch(pattern, KUBERNETES_VERSION.sub("0", output))
+        return re.fullmatch(pattern, BY_RELEASE.sub("", output))
 
 
 def blocks(text, language):
