@@ -8,7 +8,8 @@ import msgspec
 import pytest
 from structlog.testing import capture_logs
 
-from gpu_control_plane.agent.hardware.sysfs import ScanFailed
+from gpu_control_plane.agent.hardware.sysfs import ScanFailed, scan_bus
+from gpu_control_plane.agent.host import Host
 from gpu_control_plane.api.device import Holder
 from gpu_control_plane.api.hardware import MIG, PCI, Hardware, MIGInstance
 from gpu_control_plane.api.node_state import Driver
@@ -228,6 +229,16 @@ async def test_an_empty_bus_is_a_failed_scan(node, start):
     (node.root / "sys/bus/pci/devices").mkdir(parents=True)
     with pytest.raises(ScanFailed):
         await (await start()).poll()
+
+
+def test_a_bus_that_goes_during_the_scan_is_a_failed_scan(node):
+    class Vanishing(Host):
+        def read_bytes(self, *args):
+            shutil.rmtree(node.root / "sys/bus/pci", ignore_errors=True)
+            return super().read_bytes(*args)
+
+    with pytest.raises(ScanFailed):
+        scan_bus(Vanishing(node.build(HOST).root), known=())
 
 
 async def test_holders_of_any_resource_and_id_scheme(node, start):

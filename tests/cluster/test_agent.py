@@ -188,7 +188,6 @@ async def test_without_an_authority_of_its_own_it_trusts_the_systems(cluster, no
 @pytest.mark.usefixtures("registered")
 async def test_a_failed_scan_publishes_nothing(cluster, node):
     agent = await cluster.agent(node).ready()
-    await until(lambda: attribute(cluster, "cuda"), "ready")  # That changes the first report.
     before = await report(cluster)
     (node.root / "sys/bus/pci").rename(node.root / "sys/bus/gone")
 

@@ -32,6 +32,19 @@ class ScanFailed(Error):
 
 def scan_bus(host: Host, known: Collection[str]) -> list[PCI]:
     """`known` are the addresses that held cards before."""
+    functions = filter(None, (_function(host, a, a in known) for a in _addresses(host)))
+    parents = {function: _link(host, function.address, "physfn") for function in functions}
+    _addresses(host)  # If the whole bus has gone meanwhile, its cards only seemed unplugged.
+    # A virtual function is a part of its card. In a virtual machine it has no parent, and is one.
+    virtual = Counter(parents.values())
+    return [
+        replace(card, virtual_functions=virtual.get(card.address))
+        for card, parent in parents.items()
+        if parent is None
+    ]
+
+
+def _addresses(host: Host) -> list[str]:
     where = f"{str(host.root).rstrip('/')}{_DEVICES}"
     try:
         names = host.listdir(_DEVICES)
@@ -41,15 +54,7 @@ def scan_bus(host: Host, known: Collection[str]) -> list[PCI]:
         raise ScanFailed(f"cannot list {where}: No such file or directory; check --host-root")
     if not (addresses := list(filter(_ADDRESS.fullmatch, names))):
         raise ScanFailed(f"{where} lists no PCI device at all; check --host-root")
-    functions = filter(None, (_function(host, a, a in known) for a in addresses))
-    parents = {function: _link(host, function.address, "physfn") for function in functions}
-    # A virtual function is a part of its card. In a virtual machine it has no parent, and is one.
-    virtual = Counter(parents.values())
-    return [
-        replace(card, virtual_functions=virtual.get(card.address))
-        for card, parent in parents.items()
-        if parent is None
-    ]
+    return addresses
 
 
 def has_nvswitch(host: Host) -> bool:
