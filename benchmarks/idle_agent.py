@@ -19,6 +19,7 @@ from gpu_control_plane.api.pool import POOLS
 from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.kube.core import NODES
 from gpu_control_plane.kube.daemon_sets import DAEMON_SETS
+from gpu_control_plane.kube.objects import JSON
 from gpu_control_plane.sandbox import manifests
 from gpu_control_plane.sandbox.binaries import find_binaries
 from gpu_control_plane.sandbox.cluster import control_plane, prepare
@@ -57,9 +58,8 @@ def cpu_seconds(pids: list[int]) -> float:
     return sum(int(ticks) for stat in stats for ticks in stat[11:15]) / os.sysconf("SC_CLK_TCK")
 
 
-async def charts_arguments(cluster: Cluster, node: NodeFiles, address: str) -> list[str]:
-    """Those of the installed DaemonSet, with each volume a folder under the node's files."""
-    daemon_set = await cluster.client.get(DAEMON_SETS.untyped(), f"{MODULE}-agent", NAMESPACE)
+def charts_arguments(daemon_set: JSON, node: NodeFiles, address: str) -> list[str]:
+    """The agent's, with each volume a folder under the node's files."""
     pod = daemon_set["spec"]["template"]["spec"]
     [container] = pod["containers"]
     paths = {v["name"]: v["hostPath"]["path"] for v in pod["volumes"] if "hostPath" in v}
@@ -72,7 +72,9 @@ async def charts_arguments(cluster: Cluster, node: NodeFiles, address: str) -> l
     return [flag + equals + values.get(value, value) for flag, equals, value in parts]
 
 
-async def one_run(cluster: Cluster, stub: Path, seconds: int, *, pools: bool) -> dict[str, float]:
+async def one_run(
+    cluster: Cluster, daemon_set: JSON, stub: Path, seconds: int, *, pools: bool
+) -> dict[str, float]:
     node = NodeFiles(Path(tempfile.mkdtemp(dir=cluster.folder)), stub).build(HOST)
     for bus in range(OTHER_PCI_FUNCTIONS):
         node.function(f"0001:{bus:02x}:00.0", "8086", "09a2", "0880")
@@ -81,7 +83,7 @@ async def one_run(cluster: Cluster, stub: Path, seconds: int, *, pools: bool) ->
 
     address = f"{LOOPBACK}:{free_port()}"
     kubeconfig = cluster.file(cluster.kubeconfig_of("agent", HOST.name))
-    arguments = await charts_arguments(cluster, node, address)
+    arguments = charts_arguments(daemon_set, node, address)
     argv = [sys.executable, "-m", "gpu_control_plane", *arguments, f"--kubeconfig={kubeconfig}"]
     env = environment(STUB_DRIVER=str(node.stub_folder))
     with KubeletWithPods(node.root, holders) as kubelet:
@@ -117,8 +119,10 @@ async def measure(folder: Path, runs: int, seconds: int) -> None:
     stub = build_stub(folder / "stub.so")
     async with control_plane(await find_binaries()) as plane, plane.client() as client:
         await prepare(plane, client, Settings(), webhook_url="")
-        await client.create(NODES, manifests.node(HOST))
         cluster = Cluster(plane, client, folder)
+        daemon_set = await client.get(DAEMON_SETS.untyped(), f"{MODULE}-agent", NAMESPACE)
+        await cluster.reset()  # Its pod would never be ready, so the report would not be trusted.
+        await client.create(NODES, manifests.node(HOST))
         await cluster.publish(manifests.worker_feature(HOST))
         settings = {"inventory": {}, "deviceApproval": {"mode": "Automatic"}}
         controller = await cluster.controller(settings=settings)
@@ -127,7 +131,10 @@ async def measure(folder: Path, runs: int, seconds: int) -> None:
                 if pools:
                     await client.create(POOLS, manifests.pool("a"))
                     cluster.kubectl("label", "node", HOST.name, "gpu.deckhouse.io/allocator=pools")
-                results = [await one_run(cluster, stub, seconds, pools=pools) for _ in range(runs)]
+                results = [
+                    await one_run(cluster, daemon_set, stub, seconds, pools=pools)
+                    for _ in range(runs)
+                ]
                 print(f"{title}: the median of {runs} runs, and their range")
                 for name in results[0]:
                     values = [result[name] for result in results]
