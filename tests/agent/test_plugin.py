@@ -245,6 +245,20 @@ async def test_init_containers_hold_cards_for_as_long_as_their_pod_is_there(node
             await read_pod_resources(Host(node.root))
 
 
+@pytest.mark.parametrize("containers", [["main"], ["init", "main"]])
+async def test_a_pod_that_has_ended_holds_nothing_though_an_older_kubelet_lists_it(
+    node, containers
+):
+    entry = {"PodUID": "u", "ResourceName": POOL, "DeviceIDs": {"0": ["GPU-1"]}}
+    entries = [entry | {"ContainerName": name} for name in containers]
+    checkpoint = "var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"
+    node.write(checkpoint, json.dumps({"Data": {"PodDeviceEntries": entries}}))
+    node.write("var/lib/kubelet/pods/u/etc-hosts", "")
+    node.write("var/log/pods/ml_job_u/0.log", "")
+    with node.kubelet(message((1, message((1, "job"), (2, "ml"), (3, message((1, "main"))))))):
+        assert (await read_pod_resources(Host(node.root))).allocations == ()
+
+
 @pytest.mark.parametrize("answer", [b"\xff", b"\n\x05ab", b"\n\x04\n\x02\xff\xfe", b"<html>"])
 async def test_an_answer_that_is_not_kubelets_is_an_error(node, answer):
     with node.kubelet(answer), pytest.raises(KubeletUnreadable, match="not an answer"):

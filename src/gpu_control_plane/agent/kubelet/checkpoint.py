@@ -4,7 +4,7 @@ The checkpoint knows pods only by UID, and keeps those that have ended until its
 pod's folders say whether it is still there, and what its name is.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
@@ -47,7 +47,18 @@ def unlisted_allocations(
         namespace, name = "unknown", entry.pod_uid
         for folder in host.glob(f"{_POD_LOGS}/*_*_{entry.pod_uid}"):
             namespace, name, *_ = folder.rpartition("/")[2].split("_")
-        if name == entry.pod_uid or f"{namespace}/{name}" in kubelet.pods:
+        own = (other for other in entries or () if other.pod_uid == entry.pod_uid)
+        if name == entry.pod_uid or not _has_ended(namespace, name, own, kubelet):
             seen |= ids
             holder = Holder(namespace, name, entry.container_name, entry.resource_name)
             yield from (Allocation(device_id, holder) for _, device_id in sorted(ids))
+
+
+def _has_ended(namespace: str, name: str, entries: Iterable[_Entry], kubelet: PodResources) -> bool:
+    """An older kubelet, such as 1.30's, still lists a pod that has ended, without its devices."""
+    pod, holders = f"{namespace}/{name}", {holder for _, holder in kubelet.allocations}
+    return pod not in kubelet.pods or any(
+        f"{pod}/{entry.container_name}" in kubelet.containers
+        and Holder(namespace, name, entry.container_name, entry.resource_name) not in holders
+        for entry in entries
+    )

@@ -85,4 +85,7 @@ def _parse(offered: bytes, listed: bytes) -> PodResources:
         for id_ in devices.device_ids
     )
     names = (f"{pod.namespace}/{pod.name}" for pod in pods)
-    return PodResources(tuple(allocations), frozenset(allocatable), frozenset(names))
+    containers = frozenset(f"{p.namespace}/{p.name}/{c.name}" for p in pods for c in p.containers)
+    return PodResources(
+        tuple(allocations), frozenset(allocatable), frozenset(names), containers=containers
+    )

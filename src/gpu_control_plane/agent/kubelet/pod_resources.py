@@ -24,3 +24,5 @@ class PodResources(NamedTuple):
     """Every pod of the node, as namespace/name."""
     runs_dra_driver: bool = False
     """NVIDIA's, which publishes every card of the node."""
+    containers: frozenset[str] = frozenset()
+    """Those whose devices kubelet lists, as namespace/pod/container."""
