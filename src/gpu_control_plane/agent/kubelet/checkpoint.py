@@ -55,7 +55,7 @@ def unlisted_allocations(
 
 
 def _has_ended(namespace: str, name: str, entries: Iterable[_Entry], kubelet: PodResources) -> bool:
-    """An older kubelet, such as 1.30's, still lists a pod that has ended, without its devices."""
+    """Kubelet 1.30 lists a pod that has ended, even once it has taken its devices back."""
     pod, holders = f"{namespace}/{name}", {holder for _, holder in kubelet.allocations}
     return pod not in kubelet.pods or any(
         f"{pod}/{entry.container_name}" in kubelet.containers
