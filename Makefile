@@ -52,13 +52,14 @@ test-browser: $(WITH_BROWSER) ## Drive gpuctl web through every page and action;
 e2e: $(READY) ## Build the image and install the chart on a real kubelet; needs root
 	$(BIN)/python -m tests.e2e $(ARGS)
 
-bench: $(WITH_BROWSER) ## Measure the choice of cards, the controller and the web page; ARGS names other sizes; needs Chromium
+bench: $(WITH_BROWSER) ## Measure the choice of cards, admission, the controller and the web page; ARGS names other sizes; needs Chromium
 	$(BIN)/python -m benchmarks.preferred
+	$(BIN)/python -m benchmarks.admission
 	$(BIN)/python -m benchmarks.scale $(ARGS)
 	$(BIN)/python -m benchmarks.dra $(lastword $(ARGS))
 	$(BIN)/python -m benchmarks.web $(lastword $(ARGS))
 
-soak: $(READY) ## Ten minutes of random faults, and a longer run of the fuzzers and histories
+soak: $(READY) ## A quarter of an hour of churn and random faults, and a longer run of the fuzzers and histories
 	$(BIN)/pytest --numprocesses 2 --hypothesis-profile soak -rP tests/soak \
 		tests/unit/test_fuzz.py tests/unit/test_handover.py tests/unit/test_properties.py \
 		tests/agent/test_layouts.py

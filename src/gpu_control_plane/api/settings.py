@@ -100,9 +100,9 @@ class Pools(Section):
 
 
 class Inventory(Section):
-    resync_period: Annotated[Duration, doc("How often unsettled nodes, and 32 others, are planned again.")] = (
-        "30s"
-    )
+    resync_period: Annotated[
+        Duration, doc("How often unsettled nodes, and 32 others, are planned again.")
+    ] = "30s"
     retention: Annotated[
         Duration, doc("How long decisions outlive a deleted Node or a replaced card.")
     ] = "720h"
