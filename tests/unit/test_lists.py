@@ -10,7 +10,7 @@ from gpu_control_plane.kube.lists import in_parts
 ITEMS = [
     {
         "apiVersion": "v1",
-        "items": [{"apiVersion": "inner"}] * (n % 3),
+        "items": [{"apiVersion": "v1", "items": []}] * (n % 3),
         "text": '},{"apiVersion":' * (n % 2),
         "n": n,
     }
@@ -40,7 +40,9 @@ async def test_every_item_arrives_once(chunk, whole, is_compact):
 
 
 async def test_a_built_in_kinds_items_have_no_api_version():
-    items = [{"metadata": {"name": str(n)}, "spec": [{"metadata": {}}] * 2} for n in range(40)]
+    items = [
+        {"metadata": {"name": str(n)}, "spec": [{"metadata": {"name": ""}}] * 2} for n in range(40)
+    ]
     parts = await read(msgspec.json.encode(METADATA | {"items": items}), 7)
     assert [msgspec.json.decode(item) for part in parts for item in part.items] == items
     assert len(parts) > 5

@@ -3,32 +3,16 @@
 The agent runs on every GPU node, and the command-line libraries would be a fifth of its memory.
 """
 
-import importlib
 import json
-import os
 import sys
 
 from gpu_control_plane.agent.options import Options
 from gpu_control_plane.errors import Error
-
-
-def _import_sparingly() -> None:
-    """Two of our libraries load, as they are imported, what the agent never uses."""
-    for name in ("rich", "greenlet"):  # structlog takes them if they are installed.
-        sys.modules[name] = None  # type: ignore[assignment]
-
-    # aiohttp parses every public authority for its default TLS context. Our client brings its own.
-    bundle = os.environ.get("SSL_CERT_FILE")
-    os.environ["SSL_CERT_FILE"] = os.devnull
-    importlib.import_module("aiohttp")
-    if bundle is None:
-        del os.environ["SSL_CERT_FILE"]
-    else:
-        os.environ["SSL_CERT_FILE"] = bundle
+from gpu_control_plane.runtime.imports import import_sparingly
 
 
 def main(options: Options) -> None:
-    _import_sparingly()
+    import_sparingly()
 
     from gpu_control_plane.agent.run import Agent, report_once
     from gpu_control_plane.kube.client import Client

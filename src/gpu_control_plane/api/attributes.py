@@ -12,7 +12,6 @@ from typing import Annotated, Any, NamedTuple, TypeVar, get_args, get_origin
 import msgspec
 
 from gpu_control_plane.kube.objects import Value
-from gpu_control_plane.kube.sharing import shared
 
 _V = TypeVar("_V", bound=Value)
 
@@ -77,7 +76,7 @@ class Fields:
         self._problems = problems
 
     def text(self, key: str) -> str | None:
-        return shared(self.values.get(key, "").strip()[:MAX_TEXT]) or None
+        return self.values.get(key, "").strip()[:MAX_TEXT] or None
 
     def matching(
         self, key: str, pattern: re.Pattern[str] | None, expected: str, *, required: bool = False

@@ -39,7 +39,6 @@ from gpu_control_plane.api.node_state import Driver
 from gpu_control_plane.kube.conditions import REASON
 from gpu_control_plane.kube.names import label_value
 from gpu_control_plane.kube.objects import JSON, Value
-from gpu_control_plane.kube.sharing import shared, shared_fields
 
 READY = "ready"
 
@@ -201,9 +200,7 @@ def _decode_card(
     if not all(map(_REASON.fullmatch, card.degraded)):
         fields.refuse("degraded", "CamelCase reasons with commas between them")
     fault = fault if fields.text("fault") else None
-    return ReportedCard(
-        shared_fields(hardware), fault, degraded, shared(card.layout), shared(card.links)
-    )
+    return ReportedCard(hardware, fault, degraded, card.layout, card.links)
 
 
 def _identities(devices: InstanceSet | None, fatal: list[str]) -> list[tuple[Hardware, Attributes]]:

@@ -10,13 +10,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gpu_control_plane.api.pool import POOLS, ranked
+from gpu_control_plane.api.pool import POOLS, GPUPool, ranked
 from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.controllers.node_cache import NodeCache
 from gpu_control_plane.inventory.ordinary_nodes import takes_ordinary_pods
 from gpu_control_plane.inventory.view import ClusterFacts
 from gpu_control_plane.kube.daemon_sets import DAEMON_SETS
-from gpu_control_plane.pools.membership import edited_pools
+from gpu_control_plane.pools.membership import is_edited
 from gpu_control_plane.runtime.manager import Manager
 
 # A Node and its NodeFeatures come by different watches. Enforcing cannot be taken back, so a first
@@ -57,11 +57,11 @@ class ClusterFactsTracker:
         if self.facts.has_ordinary_node is not None:
             self._check_ordinary_node()
 
-    def _pool_changed(self, *_: object) -> None:
+    def _pool_changed(self, old: GPUPool | None, new: GPUPool | None) -> None:
         # A new status must not make every view look new. The pool controller finds the nodes that
         # an edit concerns.
-        if edited_pools(self.facts.pools, pools := ranked(self._pools)):
-            self.facts = replace(self.facts, pools=pools)
+        if is_edited(old, new):
+            self.facts = replace(self.facts, pools=ranked(self._pools))
 
     def _check_ordinary_node(self) -> None:
         if not (self._ordinary_node and self._qualifies(self._ordinary_node)):

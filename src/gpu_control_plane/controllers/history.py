@@ -15,6 +15,7 @@ from gpu_control_plane.runtime.controller import Controller
 from gpu_control_plane.runtime.manager import Manager
 
 _MAX_DEPARTURES = 10_000
+_BUCKET_DIGITS = 3
 
 
 def _key(hardware: Hardware) -> str:
@@ -25,6 +26,11 @@ def _device_key(device: GPUDevice) -> str:
     return _key(device.status.hardware)
 
 
+def _bucket(device: GPUDevice) -> str:
+    """An index by the whole key would take 8 MiB for 40,000 cards."""
+    return _device_key(device)[-_BUCKET_DIGITS:]
+
+
 class HistoryController(Controller):
     name = "histories"
 
@@ -33,7 +39,7 @@ class HistoryController(Controller):
         self._retention = parse_duration(settings.inventory.history_retention)
         self._histories = self.watch(HISTORIES, self._history_changed)
         self._devices = self.watch(DEVICES, self._device_changed)
-        self._by_uuid = self._devices.index(_device_key)
+        self._buckets = self._devices.index(_bucket)
         self._states = self.watch(NODE_STATES, self._state_changed)
         self._missing: dict[str, dict[str, MissingDevice]] = {}
         """By key, then by node."""
@@ -62,10 +68,13 @@ class HistoryController(Controller):
             if key and (is_notable(device) or key in self._left or self._histories.get(key)):
                 self.queue.add(key)
 
+    def _devices_of(self, key: str) -> list[GPUDevice]:
+        return [d for d in self._buckets.group(key[-_BUCKET_DIGITS:]) if _device_key(d) == key]
+
     def _has_older(self, device: GPUDevice) -> bool:
         """Then that one is the card, and it has not moved."""
         own = device.metadata.creation_timestamp
-        others = (d.metadata.creation_timestamp for d in self._by_uuid.group(_device_key(device)))
+        others = (d.metadata.creation_timestamp for d in self._devices_of(_device_key(device)))
         return any(own and other and other < own for other in others)
 
     def _state_changed(self, old: GPUNodeState | None, new: GPUNodeState | None) -> None:
@@ -85,7 +94,7 @@ class HistoryController(Controller):
     async def reconcile(self, key: str) -> float | None:
         old, left = self._histories.get(key), self._left.get(key, "")
         before = [left, *(record.node for record in old.status.last_seen)] if old else [left]
-        devices = sorted(self._by_uuid.group(key), key=lambda device: device.metadata.name)
+        devices = sorted(self._devices_of(key), key=lambda device: device.metadata.name)
         nodes = {
             **dict.fromkeys(node for node in before if self._has_on_record(node, key)),
             **{device.node_name: device for device in devices},

@@ -21,7 +21,7 @@ from gpu_control_plane.kube.conditions import find
 from gpu_control_plane.kube.core import NODES
 from gpu_control_plane.kube.objects import Object, names_of
 from gpu_control_plane.kube.writes import UpdateStatus
-from gpu_control_plane.pools.membership import edited_pools
+from gpu_control_plane.pools.membership import edited_pools, is_edited
 from gpu_control_plane.pools.status import Share, pool_status, share_of
 from gpu_control_plane.runtime.controller import Controller
 from gpu_control_plane.runtime.manager import Manager
@@ -54,8 +54,9 @@ class PoolController(Controller):
             self._stale_nodes |= {node_key(obj) for obj in (old, new) if obj}
             self._woken.set()
 
-    def _pool_changed(self, _: GPUPool | None, pool: GPUPool | None) -> None:
-        self._rank()
+    def _pool_changed(self, old: GPUPool | None, pool: GPUPool | None) -> None:
+        if is_edited(old, pool):
+            self._rank()
         if pool:
             self.queue.add(pool.metadata.name)
 

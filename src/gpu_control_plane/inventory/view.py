@@ -35,7 +35,7 @@ def inputs(namespace: str, node: str = "") -> dict[Resource[Any], Query]:
     return {
         NODES: by_name,
         FEATURES: Query(
-            labels=only(f"{NODE_NAME_LABEL}={label_value(node)}"), page_size=50, may_lag=True
+            labels=only(f"{NODE_NAME_LABEL}={label_value(node)}"), page_size=20, may_lag=True
         ),
         PODS: Query(namespace, components, fields=only(f"spec.nodeName={node}")),
         DAEMON_SETS: EVERYTHING,

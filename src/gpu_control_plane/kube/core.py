@@ -127,6 +127,8 @@ def _reduce_pod(pod: Pod) -> Pod:
     return with_metadata(
         reduced,
         namespace=shared(pod.metadata.namespace),
+        uid="",
+        creation_timestamp=None if pod.is_ready else pod.metadata.creation_timestamp,
         labels=_only_component(pod.component),
         annotations=_NO_ANNOTATIONS,
         owner_references=(),

@@ -1,6 +1,7 @@
 """The answer to a list, read in parts so that a large one never sits in memory."""
 
 import contextlib
+import re
 from collections.abc import AsyncIterable, AsyncIterator
 
 import msgspec
@@ -8,7 +9,7 @@ import msgspec
 from gpu_control_plane.kube.objects import Value
 
 _PART_BYTES = 2**18
-_ITEMS = b'"items":['
+_FIRST_ITEM = re.compile(rb'"items":\[(\{[^:]*:[^:]*:)')
 
 
 class ListMeta(Value):
@@ -38,12 +39,11 @@ async def in_parts(chunks: AsyncIterable[bytes], size: int = _PART_BYTES) -> Asy
 
 
 def _take_whole_items(text: bytearray) -> list[msgspec.Raw]:
-    if (start := text.find(_ITEMS + b"{")) < 0:
+    if (first := _FIRST_ITEM.search(text)) is None:
         return []
-    # All items begin with the same key: apiVersion, or metadata in a list of a built-in kind. It
-    # also occurs inside an item, but then what comes before it is not a valid list.
-    start += len(_ITEMS)
-    between_items, end = b"}," + text[start : text.find(b":", start) + 1], len(text)
+    # All items begin alike, up to their second key. If that text occurs inside an item, then what
+    # comes before it is not a valid list.
+    start, between_items, end = first.start(1), b"}," + first[1], len(text)
     while (end := text.rfind(between_items, start, end)) > 0:
         with contextlib.suppress(msgspec.DecodeError):
             items = msgspec.json.decode(bytes(text[: end + 1]) + b"]}", type=_Part).items

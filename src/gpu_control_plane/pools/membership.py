@@ -107,8 +107,14 @@ def pools_of(device: GPUDevice, node: Node, pools: list[GPUPool]) -> list[GPUPoo
 
 def edited_pools(before: Iterable[GPUPool], after: Iterable[GPUPool]) -> set[str]:
     """The pools that may gain or lose a card: new, gone, edited, or opened or closed."""
-    old, new = (
-        {pool.metadata.name: (pool.metadata.uid, pool.spec, is_enforced(pool)) for pool in pools}
-        for pools in (before, after)
-    )
+    old, new = ({pool.metadata.name: _terms(pool) for pool in pools} for pools in (before, after))
     return {name for name in old.keys() | new.keys() if old.get(name) != new.get(name)}
+
+
+def is_edited(old: GPUPool | None, new: GPUPool | None) -> bool:
+    """Most changes of a pool are only of its counts."""
+    return not (old and new and _terms(old) == _terms(new))
+
+
+def _terms(pool: GPUPool) -> tuple[object, ...]:
+    return pool.metadata.uid, pool.metadata.deletion_timestamp, pool.spec, is_enforced(pool)

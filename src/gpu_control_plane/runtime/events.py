@@ -53,7 +53,8 @@ class _History:
 
     tokens: float = _BURST
     refilled: float = field(default_factory=time.monotonic)
-    series: dict[str, _Series] = field(default_factory=dict)
+    series: dict[int, _Series] = field(default_factory=dict)
+    """By the hash of the message, which may be long."""
 
     def spend(self) -> bool:
         now = time.monotonic()
@@ -65,12 +66,12 @@ class _History:
         return True
 
     def series_of(self, event: Event) -> _Series:
-        if event.message not in self.series:
+        if (key := hash(event.message)) not in self.series:
             if len(self.series) >= _BURST:
                 del self.series[next(iter(self.series))]
             name = f"{label_value(event.subject.name)}.{uuid.uuid4().hex[:16]}"
-            self.series[event.message] = _Series(name)
-        return self.series[event.message]
+            self.series[key] = _Series(name)
+        return self.series[key]
 
 
 class Recorder:

@@ -22,6 +22,7 @@ from gpu_control_plane.cli.options import (
     require_extra,
 )
 from gpu_control_plane.cli.render import terminal
+from gpu_control_plane.runtime.imports import import_sparingly
 
 app = typer.Typer()
 
@@ -50,6 +51,7 @@ def controller(
 ) -> None:
     """Keep the inventory of a cluster."""
     address = host_and_port(metrics_address, "--metrics-address")
+    import_sparingly()
     from gpu_control_plane.controllers.run import run_controller
     from gpu_control_plane.runtime.process import until_stopped
 

@@ -1,5 +1,8 @@
 """A NodeFeature, reduced on arrival from some 130 kB to what it says about cards."""
 
+import zlib
+from functools import lru_cache
+
 import msgspec
 from msgspec.structs import replace
 
@@ -20,7 +23,9 @@ _decode_metadata = decoder(Object)
 class Feature(Object):
     node: str = ""
     pci: tuple[PCI, ...] | None = None
-    report: Report | None = None
+    packed_report: bytes = b""
+    """Only a plan reads it, and as objects it would take five times the memory."""
+    has_fault: bool = False
     gfd_labels: dict[str, str] | None = None
     problem: str = ""
 
@@ -30,12 +35,17 @@ class Feature(Object):
         return self.metadata.name.startswith(REPORT_PREFIX) and self.metadata.name != self.node
 
     @property
-    def has_fault(self) -> bool:
-        return self.report is not None and any(card.fault for card in self.report.cards)
+    def report(self) -> Report | None:
+        return _unpack(self.packed_report) if self.packed_report else None
 
     @property
     def title(self) -> str:
         return f"NodeFeature {self.metadata.namespace}/{self.metadata.name}".replace(" /", " ")
+
+
+@lru_cache(maxsize=32)
+def _unpack(packed: bytes) -> Report:
+    return msgspec.msgpack.decode(zlib.decompress(packed), type=Report)
 
 
 def _reduce(data: bytes) -> Feature:
@@ -47,8 +57,11 @@ def _reduce(data: bytes) -> Feature:
     problems: list[str] = []
     named, features = _bare(whole.metadata), whole.spec.features
     if named.is_report:
-        report = decode_report(features, problems)
-        return Feature(named.metadata, named.node, report=report, problem=summary(problems))
+        if report := decode_report(features, problems):
+            packed = zlib.compress(msgspec.msgpack.encode(report), level=1)
+            has_fault = any(card.fault for card in report.cards)
+            named = replace(named, packed_report=packed, has_fault=has_fault)
+        return replace(named, problem=summary(problems))
     devices = features.instances.pci_device
     pci = parse_pci(devices, problems) if devices else None
     labels = {k: v for k, v in (whole.spec.labels or {}).items() if k.startswith(gfd.PREFIX)}
