@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import statistics
+import subprocess
 import sys
 import time
 from collections import Counter
@@ -40,6 +41,7 @@ _WRITE = re.compile(
     r'verb="(?:POST|PUT|PATCH|DELETE|APPLY)".* (\S+)$',
     re.MULTILINE,
 )
+_IDLE_CPU_SECONDS = 0.045
 
 
 @dataclass(frozen=True)
@@ -118,19 +120,26 @@ class Bench:
         env = os.environ | ({"PYTHONPATH": str(source)} if source else {})
         return Process(name, self.plane.processes.start(name, argv, env), f"{scheme}://{address}")
 
+    def server_cpu_seconds(self) -> float:
+        """Those of the API server and etcd."""
+        ours = ("--parent", str(os.getpid()), "--exact", "etcd|kube-apiserver")
+        servers = subprocess.check_output(["pgrep", *ours]).split()
+        return sum(Process("", int(pid), "").cpu_seconds() for pid in servers)
+
     async def stop(self, process: Process) -> None:
         os.kill(process.pid, signal.SIGTERM)
         await asyncio.to_thread(os.waitid, os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
         self.plane.processes.stop(process.name)
 
     async def until_idle(self, controller: Process) -> None:
-        """Until its queues are empty and it has written its Events."""
+        """Until it has written its Events, and its queues are empty."""
 
         async def is_idle() -> bool:
-            before = await controller.metric('rest_client_requests_total{code="201"')
+            # A scrape costs it CPU time, so that is the last check.
+            before = controller.cpu_seconds()
             await asyncio.sleep(2)
-            now = await controller.metric('rest_client_requests_total{code="201"')
-            return now == before and not await controller.metric("workqueue_depth")
+            is_quiet = controller.cpu_seconds() - before < _IDLE_CPU_SECONDS
+            return is_quiet and not await controller.metric("workqueue_depth")
 
         await self.until("an idle controller", is_idle)
 

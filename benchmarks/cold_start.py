@@ -34,12 +34,18 @@ async def cold_starts(bench: Bench, runs: int, *, compare: bool) -> None:
         released, floor = _first_release(Path(folder)), await Floor.prepare(bench)
         for _ in range(runs):
             await undo(bench.client)
-            controller, _, _ = await _cold_start(bench, released)
+            controller, seconds, _ = await _cold_start(bench, released)
+            bench.sample("Cold start of the first release", seconds, " s", 1)
             bench.sample("CPU of the first release", before := controller.cpu_seconds(), " s", 1)
             await bench.stop(controller)
 
             await undo(bench.client)
+            own, servers = time.process_time(), bench.server_cpu_seconds()
             bench.sample("Floor", least := await floor.run(), " s", 1)
+            bench.sample("CPU of the floor's client", time.process_time() - own, " s", 1)
+            bench.sample(
+                "CPU of the servers for the floor", bench.server_cpu_seconds() - servers, " s"
+            )
             written = await _stored(bench)
 
             await undo(bench.client)
@@ -58,7 +64,9 @@ def _first_release(folder: Path) -> Path:
 
 async def _ours(bench: Bench) -> tuple[float, float]:
     before, nodes = await bench.writes(), len(bench.hosts)
+    servers = bench.server_cpu_seconds()
     controller, seconds, fault = await _cold_start(bench)
+    bench.sample("CPU of the servers for a cold start", bench.server_cpu_seconds() - servers, " s")
     cpu, writes = controller.cpu_seconds(), await bench.until_quiet() - before
     bench.sample("Cold start", seconds, " s", 1)
     bench.sample("CPU of a cold start", cpu, " s", 1)

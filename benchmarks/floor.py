@@ -28,8 +28,8 @@ from gpu_control_plane.operations.reader import ClusterReader
 from gpu_control_plane.runtime.workers import for_each
 from gpu_control_plane.sandbox.accounts import Accounts
 
-_CONCURRENCIES = (4, 8, 16, 32, 64)
-_TRIAL_NODES = 64
+_CONCURRENCIES = (8, 16, 32, 64)
+_TRIAL_NODES = 128
 _decode_metadata = decoder(Object)
 
 

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import json
 import sys
+from dataclasses import replace
 
 import pytest
 import yaml
@@ -13,6 +14,7 @@ from gpu_control_plane.kube.client import Client
 from gpu_control_plane.kube.errors import APIError, KubeError
 from gpu_control_plane.kube.kubeconfig import find_connection
 from gpu_control_plane.kube.objects import Resource
+from gpu_control_plane.kube.resources import NAMESPACES
 from gpu_control_plane.sandbox.machines import T4, machine
 from gpu_control_plane.sandbox.processes import LOOPBACK
 from tests.support.cluster import until
@@ -206,3 +208,10 @@ async def test_a_command_lists_and_watches_through_a_socks_proxy(admin, cluster)
         assert "n-gpu-0" in listed.stdout
         controller = await cluster.controller("--no-leader-elect", kubeconfig=admin)
         await controller.stop()
+
+
+async def test_a_servers_name_may_end_in_a_dot(cluster):
+    connection = replace(find_connection(cluster.plane.kubeconfig), server_name="localhost.")
+    async with Client(connection) as client:
+        made = await client.create(NAMESPACES, {"metadata": {"name": "dotted"}}, dry_run=True)
+    assert made["metadata"]["name"] == "dotted"

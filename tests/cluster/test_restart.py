@@ -10,8 +10,11 @@ from gpu_control_plane.api.nfd import NODE_FEATURES
 from gpu_control_plane.api.node_state import NODE_STATES
 from gpu_control_plane.kube.conditions import find
 from gpu_control_plane.kube.core import NODES
+from gpu_control_plane.operations.live import read_lease
+from gpu_control_plane.operations.reader import ClusterReader
 from gpu_control_plane.sandbox import manifests
 from gpu_control_plane.sandbox.machines import H100, T4, machine
+from tests.support.cluster import until
 from tests.support.proxy import is_write
 
 HOST, OTHER, ORDINARY = machine("n", H100, H100), machine("other", T4), machine("cpu")
@@ -36,7 +39,12 @@ def listing(proxy):
 
 
 def start(cluster, proxy):
-    return cluster.start("controller", "--no-leader-elect", kubeconfig=proxy.kubeconfig())
+    return cluster.start("controller", kubeconfig=proxy.kubeconfig())
+
+
+async def doubts(cluster):
+    live = await read_lease(ClusterReader(cluster.client, NAMESPACE, None))
+    return [problem.reason for problem in live.doubts()]
 
 
 def written(proxy):
@@ -68,8 +76,11 @@ async def test_promise_1_faults_show_and_nothing_else_changes(cluster, proxy, li
         "not ready: nodefeatures.nfd.k8s-sigs.io: not listed yet\n",
     )
 
+    assert await doubts(cluster) == ["StillListing"]
+
     listing.set()
     await controller.ready()
+    await until(lambda: doubts(cluster), [])
     await cluster.until_condition("well", "ReadyForPooling", "AgentReportMissing")
 
 

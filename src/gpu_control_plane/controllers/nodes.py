@@ -82,9 +82,11 @@ class NodeController(Controller):
     async def reconcile(self, key: str) -> float | None:
         features: list[Feature] = []
         if self._cluster.facts.has_ordinary_node is None:
-            if self._can_wait(key):
+            preview = self._preview(key)
+            if all(write.resource is not DEVICES for write in preview.writes):
+                self._settled.pop(key, None)
                 self._settled[key] = self._cluster.facts
-                return None
+                return _seconds_to_recheck(preview)
             features = await self._cache.features_of(key)
         deleted = self._deleted_of(key)
         view = self._cache.view(key, self._cluster.facts, deleted, features)
@@ -104,18 +106,14 @@ class NodeController(Controller):
             await self._record(key, deleted, plan_node(view, self._settings, datetime.now(UTC)))
             raise
         await self._record(key, deleted, plan)
-        if plan.recheck_at is None:
-            return None
-        # Plans count in whole seconds, so wait at least into the next.
-        return max((plan.recheck_at - datetime.now(UTC)).total_seconds(), 1)
+        return _seconds_to_recheck(plan)
 
-    def _can_wait(self, key: str) -> bool:
-        """The plan that tells lacks NFD's features, and is never applied."""
+    def _preview(self, key: str) -> Plan:
+        """A plan without NFD's features, which is never applied. A new node has none."""
         view = self._cache.view(key, self._cluster.facts, self._deleted_of(key))
         if view.state is None or not view.status.conditions:
-            return True
-        plan = plan_node(view, self._settings, datetime.now(UTC))
-        return all(write.resource is not DEVICES for write in plan.writes)
+            return Plan()
+        return plan_node(view, self._settings, datetime.now(UTC))
 
     def _deleted_of(self, key: str) -> list[Object]:
         return list(self._deleted.get(key, {}).values())
@@ -129,3 +127,10 @@ class NodeController(Controller):
         held = self._deleted.pop(key, {})
         if rest := {name: obj for name, obj in held.items() if obj.metadata.uid not in uids}:
             self._deleted[key] = rest
+
+
+def _seconds_to_recheck(plan: Plan) -> float | None:
+    if plan.recheck_at is None:
+        return None
+    # Plans count in whole seconds, so wait at least into the next.
+    return max((plan.recheck_at - datetime.now(UTC)).total_seconds(), 1)

@@ -9,6 +9,7 @@ from gpu_control_plane.diagnosis.findings import Finding, broken
 from gpu_control_plane.diagnosis.problems import Problem
 from gpu_control_plane.kube.failures import (
     FAILURES_ANNOTATION,
+    LIST,
     RECONCILE,
     WATCH,
     Failure,
@@ -18,7 +19,7 @@ from gpu_control_plane.kube.resources import LEASES, Lease
 
 DOWN = "ControllerDown"
 WRITES_REFUSED = "WritesRefused"
-_BY_VERB = {WATCH: "WatchFailing", RECONCILE: "ReconcileFailing"}
+_BY_VERB = {WATCH: "WatchFailing", LIST: "StillListing", RECONCILE: "ReconcileFailing"}
 FAILING = (WRITES_REFUSED, *_BY_VERB.values())
 
 

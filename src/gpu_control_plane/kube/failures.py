@@ -12,6 +12,8 @@ from gpu_control_plane.kube.resources import Lease
 
 FAILURES_ANNOTATION = "gpu.deckhouse.io/failing-requests"
 WATCH = "watch"
+LIST = "list"
+"""For a first list that has not failed, but that the leader has begun without."""
 RECONCILE = "reconcile"
 """In place of a verb, for a failure that is no write. The resource is then a queue's name."""
 

@@ -5,6 +5,7 @@ redirects, cookies, proxies and a streamed body. httptools parses the answers.
 """
 
 import asyncio
+import socket
 import ssl
 import time
 from collections.abc import Iterable
@@ -12,11 +13,13 @@ from http import HTTPStatus
 from typing import NamedTuple, cast
 
 import httptools
+from aiohappyeyeballs import start_connection
 from yarl import URL
 
 CONNECT_SECONDS = 10
 # A load balancer may drop an idle connection without telling either end.
 _IDLE_SECONDS = 15
+_NEXT_ADDRESS_SECONDS = 0.25
 
 
 class Answer(NamedTuple):
@@ -100,7 +103,7 @@ class Connections:
     def __init__(self, server: str, tls: ssl.SSLContext, server_name: str | None) -> None:
         self.tls = tls
         self._url = URL(server)
-        self._server_name = server_name or self._url.raw_host
+        self._server_name = (server_name or self._url.raw_host or "").rstrip(".")
         self._idle: list[_Connection] = []
         self._is_closed = False
 
@@ -142,11 +145,14 @@ class Connections:
 
     async def _connect(self) -> _Connection:
         url, is_tls = self._url, self._url.scheme == "https"
+        loop = asyncio.get_running_loop()
         async with asyncio.timeout(CONNECT_SECONDS):
-            _, connection = await asyncio.get_running_loop().create_connection(
+            addresses = await loop.getaddrinfo(url.raw_host, url.port, type=socket.SOCK_STREAM)
+            # An address that does not answer must not keep us from the next.
+            sock = await start_connection(addresses, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS)
+            _, connection = await loop.create_connection(
                 _Connection,
-                url.raw_host or "",
-                url.port or 0,
+                sock=sock,
                 ssl=self.tls if is_tls else None,
                 server_hostname=self._server_name if is_tls else None,
             )

@@ -136,7 +136,9 @@ class Elector:
         }
         lease = await self._client.find(LEASES, self._name, self._namespace)
         if lease is None:
-            manifest = {"metadata": {"name": self._name}, "spec": spec | {"acquireTime": now}}
+            noted = {FAILURES_ANNOTATION: note} if (note := self._note()) else {}
+            metadata = {"name": self._name, "annotations": noted}
+            manifest = {"metadata": metadata, "spec": spec | {"acquireTime": now}}
             await self._client.create(LEASES, manifest, self._namespace)
             return True
         if lease.spec.holder_identity != self._identity:
@@ -151,12 +153,15 @@ class Elector:
             self._seen_version, self._seen_at = lease.metadata.resource_version, time.monotonic()
         return time.monotonic() - self._seen_at >= lease.spec.lease_duration_seconds
 
-    async def _update(self, lease: Lease, spec: JSON) -> None:
+    def _note(self) -> str | None:
         # If this write arrives, the Lease's own failures have ended.
         failures = [f for f in self._failures.lasting() if f.resource != LEASES.full_name]
+        return encode_failures(self._identity, [*failures, *self._failures.listing])
+
+    async def _update(self, lease: Lease, spec: JSON) -> None:
         metadata = {
             "resourceVersion": lease.metadata.resource_version,
-            "annotations": {FAILURES_ANNOTATION: encode_failures(self._identity, failures)},
+            "annotations": {FAILURES_ANNOTATION: self._note()},
         }
         patch = {"metadata": metadata, "spec": spec}
         await self._client.patch(LEASES, self._name, patch, self._namespace)

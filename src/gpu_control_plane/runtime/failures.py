@@ -32,6 +32,8 @@ class _Streak(NamedTuple):
 class Failures:
     def __init__(self) -> None:
         self._streaks: dict[Hashable, _Streak] = {}
+        self.listing: list[Failure] = []
+        """The Lease tells of these too, so that nobody takes the record for current."""
 
     def failed(self, work: Hashable, verb: str, resource: str, error: Exception) -> None:
         """`work` names what is tried again and again, such as a watch or one key of a queue."""

@@ -11,12 +11,15 @@ import socket
 import ssl
 import uuid
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import structlog
 from aiohttp import web
 
 from gpu_control_plane.kube.client import Client
+from gpu_control_plane.kube.failures import LIST, Failure
 from gpu_control_plane.kube.objects import EVERYTHING, ObjectT, Query, Resource
 from gpu_control_plane.runtime.backoff import Backoff
 from gpu_control_plane.runtime.election import Elector
@@ -32,6 +35,8 @@ log = structlog.get_logger()
 Task = Callable[[], Coroutine[Any, Any, object]]
 
 _FLUSH_SECONDS = 1
+# Time for a small cluster's long lists, and for a standby that has them all to take the lease.
+_LATE_LIST_SECONDS = 3
 
 
 class Manager:
@@ -55,6 +60,7 @@ class Manager:
         self._backoff = backoff
         self._informers: dict[tuple[Resource[Any], Query], Informer[Any]] = {}
         self._required: set[Informer[Any]] = set()
+        self._late: list[Informer[Any]] = []
         self._queues: dict[str, WorkQueue] = {}
         self._is_running = False
         self._elector: Elector | None = None
@@ -74,7 +80,11 @@ class Manager:
         required: bool = True,
         after: Informer[Any] | None = None,
     ) -> Informer[ObjectT]:
-        """Callers that ask for the same objects share one watch. It starts once `after` synced."""
+        """Callers that ask for the same objects share one watch.
+
+        `after` is for a long list: it starts once that informer has synced, and controllers wait
+        only a moment for it.
+        """
         if (resource, query) not in self._informers:
             assert not self._is_running, "it would never sync; ask for it before the manager runs"
             first = query._replace(may_lag=query.may_lag or self._may_lag)
@@ -83,15 +93,26 @@ class Manager:
             )
             self._informers[resource, query] = informer
 
-            async def run() -> None:
-                if after:
-                    await after.synced.wait()
-                await informer.run()
-
-            self.add(run)
+            if after:
+                self._late.append(informer)
+            self.add(partial(self._run_late, informer, after) if after else informer.run)
         if required:
             self._required.add(self._informers[resource, query])
         return self._informers[resource, query]
+
+    async def _run_late(self, informer: Informer[Any], after: Informer[Any]) -> None:
+        message = (
+            "The controller has just started. Until this list is in, the record may be behind."
+        )
+        since = datetime.now(UTC).replace(microsecond=0)
+        self.failures.listing.append(
+            note := Failure(LIST, informer.resource.full_name, 1, since, message)
+        )
+        await after.synced.wait()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(informer.run())
+            await informer.synced.wait()
+            self.failures.listing.remove(note)
 
     def queue(self, name: str) -> WorkQueue:
         """By its name, one controller can also add keys for another."""
@@ -150,6 +171,11 @@ class Manager:
                 for task in self._tasks:
                     tasks.create_task(task())
                 # A replica that cannot see the cluster must not keep the lease from one that can.
+                await self.until_trusted()
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_LATE_LIST_SECONDS):
+                        for informer in self._late:
+                            await informer.synced.wait()
                 await self.until_trusted()
                 if self._elector:
                     await self._elector.acquire()
