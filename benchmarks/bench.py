@@ -132,14 +132,15 @@ class Bench:
         self.plane.processes.stop(process.name)
 
     async def until_idle(self, controller: Process) -> None:
-        """Until it has written its Events, and its queues are empty."""
+        """Until it has all its lists, has written its Events, and its queues are empty."""
 
         async def is_idle() -> bool:
             # A scrape costs it CPU time, so that is the last check.
             before = controller.cpu_seconds()
             await asyncio.sleep(2)
             is_quiet = controller.cpu_seconds() - before < _IDLE_CPU_SECONDS
-            return is_quiet and not await controller.metric("workqueue_depth")
+            is_ready = is_quiet and bool(await controller.get("/readyz"))
+            return is_ready and not await controller.metric("workqueue_depth")
 
         await self.until("an idle controller", is_idle)
 

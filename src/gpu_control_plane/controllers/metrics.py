@@ -20,11 +20,19 @@ from gpu_control_plane.kube.sharing import shared
 from gpu_control_plane.runtime.manager import Manager
 from gpu_control_plane.usage.queries import SHARE
 
+# Without its name, a node's own lines are those of many others, and share their memory.
+_NO_NAME = '{node=""'
+
 
 class _Rendered(NamedTuple):
+    name: str
     texts: tuple[str, ...]
     """The node's lines of each of NODE_METRICS."""
     usage: series.Usage
+
+    def text(self, column: int) -> str:
+        text = self.texts[column]
+        return text.replace(_NO_NAME, f'{{node="{self.name}"') if _NO_NAME in text[:64] else text
 
 
 class InventoryMetrics:
@@ -58,7 +66,7 @@ class InventoryMetrics:
                 yield series.header(name, description)
                 # The first metric's pass renders, a node at a time, so that it holds up no plan.
                 each = nodes if column else self._gather(keys, nodes)
-                yield from (node.texts[column] for node in each if node.texts[column])
+                yield from (node.text(column) for node in each if node.texts[column])
         if reports_usage:
             yield from series.usage_lines(node.usage for node in nodes)
 
@@ -77,8 +85,12 @@ class InventoryMetrics:
             series.share_lines(devices),
         )
         by_name = grouped((line.partition("{")[0], line) for line in lines)
-        texts = tuple("\n".join(by_name.get(name, ())) for name in series.NODE_METRICS)
-        rendered = _Rendered(texts, shared(series.usage_of(devices)))
+        texts = ("\n".join(by_name.get(name, ())) for name in series.NODE_METRICS)
+        rendered = _Rendered(
+            state.metadata.name if state else "",
+            tuple(shared(text) if _NO_NAME in text else text for text in texts),
+            shared(series.usage_of(devices)),
+        )
         if state or devices:
             self._rendered[key] = rendered
         return rendered

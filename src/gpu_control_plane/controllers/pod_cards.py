@@ -34,7 +34,7 @@ log = structlog.get_logger()
 # The list comes from the API server's cache, which may lag. So a change gets a second look.
 _SECOND_LOOK_SECONDS = 10
 # For what no watch of ours shows, such as an annotation that someone has edited.
-_SWEEP_SECONDS = (1800, 3600)
+_SWEEP_SECONDS = (7200, 14400)
 _YIELD_SECONDS = 0.1
 _BATCH_SECONDS = 2
 

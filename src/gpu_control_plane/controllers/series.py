@@ -51,8 +51,8 @@ def header(name: str, description: str) -> str:
 def node_lines(
     node: Node, state: GPUNodeState, devices: Sequence[GPUDevice], policy: ManagedNodes
 ) -> Iterator[str]:
-    # Object names and our own constants hold nothing that needs escaping.
-    name, status = f'node="{node.metadata.name}"', state.status
+    """The caller fills in the node's name. Like our constants, it needs no escaping."""
+    name, status = 'node=""', state.status
     if status.devices and not status.node_gone_since:
         yield f"gpu_inventory_devices_total{{{name}}} {status.devices.total}"
         for each, number in status.devices.by_state().items():

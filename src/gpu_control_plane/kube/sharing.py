@@ -18,12 +18,19 @@ _V = TypeVar("_V", bound=Value)
 
 _table = lru_cache(maxsize=8192, typed=True)(lambda value: value)
 
+_keys: dict[str, str] = {}
+_MOST_KEYS = 2048
+
 shared = cast(Callable[[_T], _T], _table)
 """An equal value that is in use already, or else this one. It must be hashable."""
 
 
 def shared_map(texts: Mapping[str, str]) -> dict[str, str]:
-    return dict(zip(map(shared, texts), map(shared, texts.values()), strict=True))
+    # A Node has a hundred labels, and each heartbeat brings them again. A dict is the quickest.
+    if len(_keys) > _MOST_KEYS:
+        _keys.clear()
+    keys = map(_keys.setdefault, texts, texts)
+    return dict(zip(keys, map(shared, texts.values()), strict=True))
 
 
 def shared_fields(value: _V) -> _V:
