@@ -98,6 +98,13 @@ async def test_a_write_without_a_whole_answer_fails_and_is_not_sent_again(answer
     assert len(server.requests) == 1
 
 
+async def test_a_server_that_stays_silent_is_given_up(monkeypatch):
+    monkeypatch.setattr(keep_alive, "REQUEST_SECONDS", 0.01)
+    async with talking(SILENCE) as (_, write):
+        with pytest.raises(Unreachable, match="no answer in time"):
+            await write()
+
+
 async def test_an_error_page_needs_no_length():
     page = b"HTTP/1.0 503 Service Unavailable\r\nretry-after: 7\r\n\r\n<html>"
     async with talking(page, CLOSE) as (_, write):

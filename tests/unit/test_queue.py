@@ -84,3 +84,15 @@ async def test_only_the_latest_deadline_counts(queue, advance):
     assert len(queue) == 0
     await advance(2)
     assert len(queue) == 1
+
+
+async def test_a_queue_is_calm_once_no_changed_key_waits_or_is_held():
+    queue = WorkQueue("calm")
+    queue.add("resynced", background=True)
+    assert queue.calm.is_set()
+    queue.add("changed")
+    queue.add(await queue.get())
+    queue.done("changed")
+    assert not queue.calm.is_set(), "it changed again while it was held"
+    queue.failed(await queue.get())
+    assert queue.calm.is_set()

@@ -10,6 +10,7 @@ from gpu_control_plane.api.hardware import Hardware
 from gpu_control_plane.api.history import HISTORIES, GPUDeviceHistory, history_name
 from gpu_control_plane.api.node_state import NODE_STATES, GPUNodeState, MissingDevice
 from gpu_control_plane.api.settings import Settings
+from gpu_control_plane.controllers.nodes import NodeController
 from gpu_control_plane.repair.history import Sightings, is_notable, plan_history
 from gpu_control_plane.runtime.controller import Controller
 from gpu_control_plane.runtime.manager import Manager
@@ -33,6 +34,7 @@ def _bucket(device: GPUDevice) -> str:
 
 class HistoryController(Controller):
     name = "histories"
+    yields_to = NodeController.name
 
     def __init__(self, manager: Manager, settings: Settings) -> None:
         super().__init__(manager)

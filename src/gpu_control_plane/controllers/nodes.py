@@ -36,7 +36,7 @@ _SETTLED_PER_RESYNC = 32
 class NodeController(Controller):
     name = "nodes"
     # More only make each write wait longer in a busy API server, and a fault's among them.
-    workers = 8
+    workers = 16
 
     def __init__(self, manager: Manager, settings: Settings) -> None:
         super().__init__(manager)

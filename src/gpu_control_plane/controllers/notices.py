@@ -9,6 +9,7 @@ from gpu_control_plane.api.device import DEVICES, GPUDevice, Holder
 from gpu_control_plane.api.names import CONTROLLER, EventReason
 from gpu_control_plane.api.node_state import NODE_STATES, GPUNodeState
 from gpu_control_plane.api.settings import Settings
+from gpu_control_plane.controllers.nodes import NodeController
 from gpu_control_plane.inventory.view import node_key
 from gpu_control_plane.kube.conditions import Verdict
 from gpu_control_plane.kube.core import NODES, Node
@@ -60,6 +61,7 @@ def _shows_trouble(obj: Object | None) -> bool:
 
 class NoticeController(Controller):
     name = "notices"
+    yields_to = NodeController.name
 
     def __init__(self, manager: Manager, settings: Settings) -> None:
         super().__init__(manager)

@@ -59,6 +59,7 @@ def _are_well(held: tuple[Holding, ...]) -> bool:
 
 class PodCardsController(Controller):
     name = "pod-cards"
+    yields_to = NodeController.name
     workers = 1
 
     def __init__(self, manager: Manager, settings: Settings) -> None:

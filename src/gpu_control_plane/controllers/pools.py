@@ -32,6 +32,7 @@ _GATHER_SECONDS = 0.3
 
 class PoolController(Controller):
     name = "pools"
+    yields_to = NodeController.name
 
     def __init__(self, manager: Manager, _: Settings) -> None:
         super().__init__(manager)

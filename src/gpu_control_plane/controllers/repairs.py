@@ -9,6 +9,7 @@ from gpu_control_plane.api.names import REPAIR_KEY
 from gpu_control_plane.api.node_state import NODE_STATES, GPUNodeState
 from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.controllers.node_cache import NodeCache
+from gpu_control_plane.controllers.nodes import NodeController
 from gpu_control_plane.inventory.snapshot import take_snapshot
 from gpu_control_plane.inventory.sources.features import FEATURES, Feature
 from gpu_control_plane.inventory.view import ClusterFacts, NodeView, node_key, watched
@@ -32,6 +33,7 @@ _POLL_SECONDS = 3
 
 class RepairController(Controller):
     name = "repairs"
+    yields_to = NodeController.name
     workers = 1  # Two would both take the last of the budget.
 
     def __init__(self, manager: Manager, settings: Settings) -> None:

@@ -15,7 +15,7 @@ from gpu_control_plane.kube.lists import Page, in_parts
 from gpu_control_plane.kube.objects import EVERYTHING, JSON, Object, Query, Resource, T, Value
 from gpu_control_plane.kube.transport import Status, Transport
 
-_Body = JSON | list[JSON]
+_Body = JSON | list[JSON] | msgspec.Raw
 
 
 class WatchEvent(Value):
@@ -69,7 +69,7 @@ class Client:
     ) -> T:
         """`name` and `sub` are for a request to an object's subresource."""
         path = resource.path(namespace, name, sub)
-        return await self._write(resource, "POST", path, resource.manifest(obj), dry_run=dry_run)
+        return await self._write(resource, "POST", path, resource.body(obj), dry_run=dry_run)
 
     async def patch(
         self,
@@ -102,7 +102,7 @@ class Client:
         sub: str = "",
     ) -> T:
         path = resource.path(namespace, name, sub)
-        return await self._write(resource, "PUT", path, resource.manifest(obj))
+        return await self._write(resource, "PUT", path, resource.body(obj))
 
     async def delete(
         self,

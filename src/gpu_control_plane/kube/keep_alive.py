@@ -17,6 +17,7 @@ from aiohappyeyeballs import start_connection
 from yarl import URL
 
 CONNECT_SECONDS = 10
+REQUEST_SECONDS = 60
 # A load balancer may drop an idle connection without telling either end.
 _IDLE_SECONDS = 15
 _NEXT_ADDRESS_SECONDS = 0.25
@@ -41,10 +42,15 @@ class _Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
 
-    def send(self, request: bytes) -> asyncio.Future[Answer]:
-        self._answer = asyncio.get_running_loop().create_future()
-        self.transport.write(request)
-        return self._answer
+    async def send(self, request: bytes) -> Answer:
+        loop = asyncio.get_running_loop()
+        self._answer = loop.create_future()
+        deadline = loop.call_later(REQUEST_SECONDS, self._end, TimeoutError())
+        try:
+            self.transport.write(request)
+            return await self._answer
+        finally:
+            deadline.cancel()
 
     def data_received(self, data: bytes) -> None:
         try:
@@ -104,14 +110,14 @@ class Connections:
         self.tls = tls
         self._url = URL(server)
         self._server_name = (server_name or self._url.raw_host or "").rstrip(".")
+        self._host = f"Host: {self._url.host_port_subcomponent}"
         self._idle: list[_Connection] = []
         self._is_closed = False
 
     async def request(
         self, method: str, url: URL, headers: Iterable[tuple[str, str]], body: bytes
     ) -> Answer:
-        """The caller sets the deadline."""
-        lines = [f"{method} {url.raw_path_qs} HTTP/1.1", f"Host: {url.host_port_subcomponent}"]
+        lines = [f"{method} {url.raw_path_qs} HTTP/1.1", self._host]
         lines += [f"{name}: {value}" for name, value in headers]
         if not "".join(lines).isprintable():
             raise ValueError("a header holds a control character")

@@ -15,6 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 JSON = dict[str, Any]
+_encode = msgspec.json.Encoder().encode
 Time = Annotated[datetime, msgspec.Meta(tz=True)]
 
 
@@ -160,6 +161,14 @@ class Resource(Generic[T_co]):
         if isinstance(obj, Object) and b"{}" in msgspec.json.encode(fields.get("status")):
             fields["status"] = _without_empty_maps(fields["status"])
         return {"apiVersion": self.api_version, "kind": self.kind, **fields}
+
+    def body(self, obj: Object | JSON) -> JSON | msgspec.Raw:
+        """The manifest. For most objects that is their own text, which spares two conversions."""
+        if isinstance(obj, Object) and b"{}" not in _encode(getattr(obj, "status", None)):
+            head, text = _encode({"apiVersion": self.api_version, "kind": self.kind}), _encode(obj)
+            if b'"_' not in text and not hasattr(obj, "kind"):
+                return msgspec.Raw(b"%s,%s" % (head[:-1], text[1:]))
+        return self.manifest(obj)
 
 
 class Query(NamedTuple):

@@ -17,10 +17,10 @@ from yarl import URL
 
 from gpu_control_plane.kube.credentials import Connection, Credential
 from gpu_control_plane.kube.errors import APIError, Unreachable, api_error
-from gpu_control_plane.kube.keep_alive import CONNECT_SECONDS, Answer, Connections
+from gpu_control_plane.kube.keep_alive import CONNECT_SECONDS, REQUEST_SECONDS, Answer, Connections
 from gpu_control_plane.kube.objects import JSON, T, Value
 
-_REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=CONNECT_SECONDS)
+_REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=REQUEST_SECONDS, sock_connect=CONNECT_SECONDS)
 _MAX_RETRY_AFTER = 300
 
 _REQUESTS = Counter("rest_client_requests", "Requests to the API server.", ["method", "code"])
@@ -96,8 +96,7 @@ class Transport:
             if self._connection.proxy:
                 answer = await _whole(await self._open(method, url, headers, tls, data=data))
             else:
-                async with asyncio.timeout(_REQUEST_TIMEOUT.total):
-                    answer = await self._direct(tls).request(method, url, headers, data)
+                answer = await self._direct(tls).request(method, url, headers, data)
             status = answer.status
         finally:
             self._note(method, status, started, credential)
@@ -180,16 +179,22 @@ class Transport:
             self._rejected = sent
 
     async def _authenticate(self) -> tuple[Credential, ssl.SSLContext]:
+        if identity := self._valid_identity():
+            return identity
         async with self._renewing:
+            if identity := self._valid_identity():
+                return identity
             old, tls = self._identity or (None, None)
-            if old and tls and old is not self._rejected and not old.expired():
-                return old, tls
             new = await self._connection.credentials()
             # A new context means new connections, so it is made only for a new certificate.
             if not (old and tls and old.certificate == new.certificate):
                 tls = self._connection.tls_context(new.certificate)
             self._identity = (new, tls)
             return self._identity
+
+    def _valid_identity(self) -> tuple[Credential, ssl.SSLContext] | None:
+        held = self._identity
+        return held if held and held[0] is not self._rejected and not held[0].expired() else None
 
     def _refusal(self, answer: Answer) -> APIError:
         message = f"{self._connection.server} answered {answer.status} {answer.reason}"

@@ -1,6 +1,7 @@
 """A controller: watches put keys into its queue, and its workers reconcile them."""
 
 import asyncio
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from datetime import timedelta
@@ -19,11 +20,15 @@ from gpu_control_plane.runtime.store import Handler
 
 log = structlog.get_logger()
 
+_YIELD_SECONDS = 1
+
 
 class Controller(ABC):
     name: ClassVar[str]
     """The name of its queue, in logs and metrics."""
     workers: ClassVar[int] = 4
+    yields_to: ClassVar[str] = ""
+    """A queue whose changes go first, so that they do not share a busy API server with ours."""
 
     def __init__(self, manager: Manager) -> None:
         self.manager = manager
@@ -70,6 +75,9 @@ class Controller(ABC):
     async def _work(self) -> NoReturn:
         while True:
             key = await self.queue.get()
+            if self.yields_to and not (calm := self.manager.queue(self.yields_to).calm).is_set():
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(calm.wait(), _YIELD_SECONDS)
             await self.manager.until_trusted()
             with metrics.RECONCILE_SECONDS.labels(self.name).time():
                 result = await self._attempt(key)

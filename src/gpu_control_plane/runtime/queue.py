@@ -25,6 +25,10 @@ class WorkQueue:
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._failures: dict[str, int] = {}
         self._throttled: set[str] = set()
+        self._urgent: set[str] = set()
+        self.calm = asyncio.Event()
+        """Set while no changed key waits or is held."""
+        self.calm.set()
         metrics.QUEUE_DEPTH.labels(name).set_function(self.__len__)
 
     def __len__(self) -> int:
@@ -34,6 +38,9 @@ class WorkQueue:
         # A change may mend a failing key, so it cuts a backoff short. A resync changes nothing.
         if key in self._throttled or (background and key in self._failures):
             return
+        if not background:
+            self._urgent.add(key)
+            self.calm.clear()
         if key in self._held:
             self._again.add(key)
         elif key in self._background and not background:
@@ -74,6 +81,10 @@ class WorkQueue:
         if key in self._again:
             self._again.remove(key)
             self.add(key)
+        else:
+            self._urgent.discard(key)
+            if not self._urgent:
+                self.calm.set()
 
     def _due(self, key: str) -> None:
         del self._timers[key]
