@@ -174,9 +174,10 @@ def test_links_reach_the_controller_between_the_same_cards():
     assert known_links(read.cards) == known_links(report.cards) == {(0, 2): Link(1)}
 
 
-def test_nodes_of_one_kind_share_the_memory_of_their_links():
-    one, other = (decoded(FEATURES, World(eight_h100(name)).report).report for name in "ab")
-    assert one.cards[3].links is other.cards[3].links
+def test_a_report_with_all_its_links_is_kept_in_two_kilobytes():
+    feature = decoded(FEATURES, World(eight_h100("a")).report)
+    assert len(feature.report.cards[3].links) == 8
+    assert len(feature.packed_report) < 2000
 
 
 def explained(world):

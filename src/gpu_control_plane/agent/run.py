@@ -129,11 +129,13 @@ class Agent:
         """
         is_serving = any(offer.healthy for offer in self._offers)
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._nodes.synced.wait(), _NODE_SECONDS if is_serving else None)
+            async with asyncio.timeout(_NODE_SECONDS if is_serving else None):
+                await self._nodes.synced.wait()
             if not list(self._nodes):
                 log.warning("there is no such Node yet; check --node", node=self._options.node)
             if self._runtime_classes:
-                await asyncio.wait_for(self._runtime_classes.synced.wait(), _NODE_SECONDS)
+                async with asyncio.timeout(_NODE_SECONDS):
+                    await self._runtime_classes.synced.wait()
 
     def _problems(self) -> list[str | None]:
         """An outage of the API server is none: the last report still holds. A refusal is one."""

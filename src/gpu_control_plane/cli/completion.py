@@ -42,7 +42,8 @@ def _names(ctx: typer.Context, kind: str, prefix: str) -> list[str]:
     async def listed(client: Client) -> list[Object]:
         namespace = ctx.params.get("namespace") or client.default_namespace
         query = Query(namespace if kind == "Pod" else "")
-        return await asyncio.wait_for(client.list(resource, query), _SECONDS)
+        async with asyncio.timeout(_SECONDS):
+            return await client.list(resource, query)
 
     kubeconfig = ctx.params.get("kubeconfig")
     try:

@@ -224,7 +224,8 @@ class ExecPlugin:
             cause, hint = getattr(error, "strerror", error), " ".join(config.install_hint.split())
             raise self._failed(f"cannot be run: {cause}. {hint}".strip()) from error
         try:
-            output, _ = await asyncio.wait_for(process.communicate(), _PLUGIN_SECONDS)
+            async with asyncio.timeout(_PLUGIN_SECONDS):
+                output, _ = await process.communicate()
         except TimeoutError:
             raise self._failed(f"gave no answer in {_PLUGIN_SECONDS} s") from None
         finally:

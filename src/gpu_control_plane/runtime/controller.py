@@ -77,7 +77,8 @@ class Controller(ABC):
             key = await self.queue.get()
             if self.yields_to and not (calm := self.manager.queue(self.yields_to).calm).is_set():
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(calm.wait(), _YIELD_SECONDS)
+                    async with asyncio.timeout(_YIELD_SECONDS):
+                        await calm.wait()
             await self.manager.until_trusted()
             with metrics.RECONCILE_SECONDS.labels(self.name).time():
                 result = await self._attempt(key)

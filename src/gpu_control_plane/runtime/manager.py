@@ -187,7 +187,8 @@ class Manager:
             if self._elector:
                 await self._elector.release()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self.recorder.flush(), _FLUSH_SECONDS)
+                async with asyncio.timeout(_FLUSH_SECONDS):
+                    await self.recorder.flush()
 
     def _check_lease(self) -> None:
         if self._elector:

@@ -94,7 +94,8 @@ class PoolHooks:
                 complaint = str(error)
                 await asyncio.sleep(error.retry_after)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._came_or_went.wait(), CHECK_SECONDS)
+                async with asyncio.timeout(CHECK_SECONDS):
+                    await self._came_or_went.wait()
 
     async def _keep(self) -> None:
         try:

@@ -53,4 +53,5 @@ async def child(
             with contextlib.suppress(ProcessLookupError):
                 process.kill()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(process.wait(), _REAP_SECONDS)
+                async with asyncio.timeout(_REAP_SECONDS):
+                    await process.wait()

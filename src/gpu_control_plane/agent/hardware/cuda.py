@@ -61,7 +61,8 @@ async def _run_kernel(card: CardReading, libraries: dict[str, Path], seconds: fl
     env = {"CUDA_VISIBLE_DEVICES": card.uuid or "", "CUDA_CACHE_DISABLE": "1"}
     async with child("cuda", libraries, target, **env) as process:
         try:
-            output, _ = await asyncio.wait_for(process.communicate(), seconds)
+            async with asyncio.timeout(seconds):
+                output, _ = await process.communicate()
             result = msgspec.json.decode(output.splitlines()[-1], type=str)
         except TimeoutError:
             return "CudaHung"

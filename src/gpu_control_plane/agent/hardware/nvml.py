@@ -171,7 +171,8 @@ class NVML:
         try:
             with contextlib.suppress(RuntimeError):  # It has just died, as the listener will say.
                 self._process.stdin.write(msgspec.json.encode([fact, address]) + b"\n")
-            answer = await asyncio.wait_for(self._answers.get(), seconds)
+            async with asyncio.timeout(seconds):
+                answer = await self._answers.get()
         except TimeoutError:
             answer = {"error": Failure.HUNG}
         if (error := answer.get("error")) in _HANG_OR_CRASH:

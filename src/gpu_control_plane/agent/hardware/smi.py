@@ -28,7 +28,8 @@ class Smi(NamedTuple):
         argv = (*search, self.program, *arguments, *(("-i", uuid) if uuid else ()))
         async with child("chroot", {}, self.root, *argv) as process:
             try:
-                output, _ = await asyncio.wait_for(process.communicate(), seconds)
+                async with asyncio.timeout(seconds):
+                    output, _ = await process.communicate()
             except TimeoutError:
                 command = " ".join(("nvidia-smi", *arguments[:1]))
                 raise Hung(f"{command} did not end in {seconds:.0f} s.") from None

@@ -88,7 +88,8 @@ async def run_on_the_node(host: Host, argv: list[str], seconds: float) -> str:
         raise Unreadable(f"{argv[0]} was not run, because the driver hangs")
     async with child("chroot", {}, str(host.root.absolute()), *argv) as process:
         try:
-            output, _ = await asyncio.wait_for(process.communicate(), seconds)
+            async with asyncio.timeout(seconds):
+                output, _ = await process.communicate()
         except TimeoutError:
             raise Unreadable(f"{argv[0]} cdi generate did not end in {seconds:.0f} s") from None
     return output.decode(errors="replace")
