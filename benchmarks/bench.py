@@ -63,7 +63,7 @@ class Process:
         """One of the process's own, which come before the inventory."""
         text = b""
         with contextlib.suppress(aiohttp.ClientError):
-            async with aiohttp.request("GET", self.url + "/metrics") as answer:
+            async with aiohttp.request("GET", self.url + "/metrics", ssl=False) as answer:
                 async for line in answer.content:
                     if line.startswith(b"# HELP gpu_inventory"):
                         break

@@ -92,7 +92,6 @@ async def idle(bench: Bench, controller: Process) -> None:
         scrapes.append(time.monotonic() - started)
     bench.record("A scrape's size", f"{size / 2**20:.1f} MiB")
     bench.sample("A scrape", 1000 * statistics.median(scrapes), " ms")
-    bench.sample("The first of those scrapes", 1000 * scrapes[0], " ms")
     bench.sample("Peak RSS with every card held", controller.mebibytes("VmHWM"), " MiB")
 
 
@@ -117,7 +116,9 @@ async def restart(bench: Bench, controller: Process) -> Process:
     # A fault writes its device, its node's state, its pool, and its history, which may be new.
     own = Counter(gpudevices=2, gpunodestates=2, gpupools=2, gpudevicehistories=4)
     bench.sample("Writes over a restart", (await bench.until_quiet() - writes - own).total())
+    started = time.monotonic()
     await controller.get("/metrics")
+    bench.sample("The first scrape after a start", 1000 * (time.monotonic() - started), " ms")
     bench.sample("Peak RSS after a restart", controller.mebibytes("VmHWM"), " MiB")
     await _mend(bench, [first, second])
     return controller

@@ -81,3 +81,11 @@ def test_an_index_follows_an_object_from_group_to_group(store):
     assert not by_team.groups(), "an object with no team is in no group"
     store.observe(labelled := with_metadata(obj("a", 2), labels={"team": "vision"}))
     assert (list(by_team.groups()), by_team.first("vision")) == (["vision"], labelled)
+
+
+def test_only_the_event_of_our_latest_write_is_skipped(store):
+    store.wrote(obj("a", 5))
+    assert not store.skip_own_write("a", 4)
+    assert not store.skip_own_write("b", 5)
+    assert (store.is_ahead, store.skip_own_write("a", 5), store.is_ahead) == (True, True, False)
+    assert (store.version, store.get("a")) == (5, obj("a", 5))
