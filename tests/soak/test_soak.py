@@ -34,7 +34,7 @@ async def test_memory_levels_off_and_nothing_is_lost(cluster, proxy):
         await chaos.settled()
         await chaos.forget_the_retired()
         mebibytes.append(await resident())
-    print(f"SOAK_SEED={SEED}: {steps} faults; MiB after each minute: {mebibytes}")
+        print(f"SOAK_SEED={SEED}: {steps} faults; MiB after each minute: {mebibytes}")
 
     await chaos.end()
     assert max(mebibytes) <= 1.02 * mebibytes[MINUTES // 4]

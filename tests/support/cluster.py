@@ -356,9 +356,10 @@ class Cluster:
         async def quiet():
             before = await self.writes()
             await controller.plan_again(plans)
-            return before if await self.writes() == before else None
+            # In a list, because a restarted API server may have counted none.
+            return [before] if await self.writes() == before else None
 
-        return await until(quiet)
+        return (await until(quiet))[0]
 
     def kill_services(self):
         for service in self._services:
