@@ -1,8 +1,11 @@
 """Taints and tolerations, with the real API server and the real scheduler."""
 
+import json
+
 import pytest
 from aiohttp import web
 
+from gpu_control_plane.api.names import SETTINGS_MAP
 from gpu_control_plane.kube.core import NODES, PODS
 from gpu_control_plane.kube.daemon_sets import DAEMON_SETS
 from gpu_control_plane.kube.objects import Query
@@ -166,5 +169,39 @@ async def test_squatters_are_the_ordinary_pods_on_gpu_nodes(cluster):
         pod_with("train", ONE_GPU, nodeName="gpu"),
     ):
         await cluster.run(manifest)
-    output = gpuctl("squatters", "--kubeconfig", cluster.plane.kubeconfig).stdout
-    assert [line.split() for line in output.splitlines()[1:]] == [["gpu", "default", "early", "no"]]
+    assert squatters(cluster) == [["gpu", "default", "early", "no"]]
+
+
+def squatters(cluster, *flags):
+    output = gpuctl("squatters", *flags, "--kubeconfig", cluster.plane.kubeconfig).stdout
+    return [line.split() for line in output.splitlines()[1:]]
+
+
+async def test_our_own_pods_are_no_squatters(cluster):
+    await cluster.with_inventory(GPU, CPU)
+    await cluster.run(pod_with("controller", nodeName="gpu"))
+    assert squatters(cluster) == [["gpu", "default", "controller", "no"]]
+    assert squatters(cluster, "--namespace", "default") == []
+
+
+async def test_squatters_are_judged_by_the_installed_settings(cluster):
+    await cluster.with_inventory(GPU, CPU)
+    tolerations = [{"key": "gpu", "operator": "Exists"}]
+    await cluster.run(pod_with("guest", nodeName="gpu", tolerations=tolerations))
+    await cluster.run(pod_with("train", {"example.com/card": "1"}, nodeName="gpu"))
+    by_default = [["gpu", "default", "guest", "no"], ["gpu", "default", "train", "no"]]
+    isolation = {"taint": {"key": "gpu"}, "extraResources": ["example.com/card"]}
+    ours = ("--namespace", "kube-public")  # The shared cluster's own settings stay as they are.
+    stored = (*ours, "configmap", SETTINGS_MAP)
+    content = json.dumps({"isolation": isolation})
+    cluster.kubectl("create", *stored, f"--from-literal=settings.json={content}")
+    try:
+        assert squatters(cluster, *ours) == [["gpu", "default", "guest", "yes"]]
+        assert squatters(cluster, *ours, "--config", cluster.file({"isolation": {}})) == by_default
+
+        cluster.kubectl("patch", *stored, "--patch", '{"data": {"settings.json": "{"}}')
+        assert squatters(cluster, *ours) == by_default
+        warning = gpuctl("squatters", *ours, "--kubeconfig", cluster.plane.kubeconfig).stderr
+        assert "by the default settings" in warning
+    finally:
+        cluster.kubectl("delete", *stored)

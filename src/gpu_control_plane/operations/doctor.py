@@ -171,12 +171,11 @@ async def _squatters(
     # Where no taint is wanted, ordinary pods are at home.
     states = [view.state for view in views if view.state and _is_reserved(view)]
     try:
-        found = await find_squatters(reader.client, settings.isolation, states)
+        found = await find_squatters(reader, settings.isolation, states)
     except Refused as error:
         reader.deny("squatters", error)
         return []
-    pods = [pod for pod in found.objects if pod.metadata.namespace != reader.namespace]
-    return [neighbours.check_squatters(pods, settings)]
+    return [neighbours.check_squatters(found.objects, settings)]
 
 
 def _is_reserved(view: NodeView) -> bool:

@@ -6,12 +6,13 @@ import msgspec
 
 from gpu_control_plane.api.conditions import NodeCondition
 from gpu_control_plane.api.node_state import NODE_STATES, GPUNodeState
-from gpu_control_plane.api.settings import Isolation
+from gpu_control_plane.api.settings import Isolation, Settings
 from gpu_control_plane.kube.claims import Claims
 from gpu_control_plane.kube.client import Client
 from gpu_control_plane.kube.conditions import is_true
 from gpu_control_plane.kube.objects import Query
 from gpu_control_plane.operations.listings import Listing
+from gpu_control_plane.operations.reader import ClusterReader
 from gpu_control_plane.pods.requests import STORED_PODS, StoredPod, asks_for_gpu
 
 _PLACED = Query(fields="spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed")
@@ -19,10 +20,20 @@ _PLACED = Query(fields="spec.nodeName!=,status.phase!=Succeeded,status.phase!=Fa
 _NODE_BOUND_OWNERS = ("DaemonSet", "Node")
 
 
+async def list_squatters(
+    client: Client, namespace: str, given: Settings | None
+) -> tuple[Listing[StoredPod], Isolation, list[str]]:
+    """The pods, the settings that they were judged by, and why those are not the installed ones."""
+    reader = ClusterReader(client, namespace)
+    isolation = (given or await reader.settings()).isolation
+    return await find_squatters(reader, isolation), isolation, list(reader.denied.values())
+
+
 async def find_squatters(
-    client: Client, isolation: Isolation, states: Iterable[GPUNodeState] | None = None
+    reader: ClusterReader, isolation: Isolation, states: Iterable[GPUNodeState] | None = None
 ) -> Listing[StoredPod]:
-    """On the nodes of these `states`, or else of all."""
+    """On the nodes of these `states`, or else of all. Our own pods may run there on purpose."""
+    client = reader.client
     nodes = {
         state.metadata.name
         for state in (await client.list(NODE_STATES) if states is None else states)
@@ -36,6 +47,7 @@ async def find_squatters(
             pod = STORED_PODS.decode(bytes(raw))
             if (
                 pod.spec.node_name in nodes
+                and pod.metadata.namespace != reader.namespace
                 and not any(o.kind in _NODE_BOUND_OWNERS for o in pod.metadata.owner_references)
                 and not asks_for_gpu(pod.spec, isolation)
                 and not (await claims.look_up(pod.metadata.namespace, pod.claims())).matches

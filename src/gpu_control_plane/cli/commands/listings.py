@@ -224,13 +224,20 @@ def pods(
 
 @command(app, "squatters")
 def squatters(
-    *, output: ListOutput = Format.TABLE, config: Config = None, cluster: Cluster
+    *,
+    output: ListOutput = Format.TABLE,
+    config: Config = None,
+    namespace: Namespace = NAMESPACE,
+    cluster: Cluster,
 ) -> None:
     """List ordinary pods that sit on GPU nodes."""
     from gpu_control_plane.cli.render.tables import squatter_table
-    from gpu_control_plane.operations.squatters import find_squatters
+    from gpu_control_plane.operations.squatters import list_squatters
 
-    isolation = load_settings(config).isolation
-    found, taint = cluster.run(find_squatters, isolation), isolation.taint.as_taint()
+    given = load_settings(config) if config else None
+    found, isolation, unread = cluster.run(list_squatters, namespace, given)
     empty = "No ordinary pod is on a managed GPU node."
-    _print(found, output, partial(squatter_table, taint=taint), empty)
+    _print(found, output, partial(squatter_table, taint=isolation.taint.as_taint()), empty)
+    for cause in unread:
+        advice = "The pods are judged by the default settings; give yours with --config"
+        terminal.complain("warning", f"{advice}. The cause: {cause}")
