@@ -44,6 +44,16 @@ def test_the_help_lists_every_command_once_and_shortens_none():
     assert "..." not in text
 
 
+@pytest.mark.parametrize("command", ["approve", "pause", "history"])
+def test_the_usage_line_doubles_no_brackets(command):
+    assert "[[" not in gpuctl(command, "--help").stdout
+
+
+@pytest.mark.parametrize("command", ["approve", "history", "explain device"])
+def test_the_help_says_what_a_device_is(command):
+    assert re.search(r"DEVICE.* By name, UUID or serial", gpuctl(*command.split(), "-h").stdout)
+
+
 def test_the_manual_groups_the_commands_as_the_help_does():
     groups = re.findall(
         r"^\| \*\*(.+?)\*\*.*\n((?:\| `.*\n)+)", prose(ROOT / "docs/commands.md"), re.MULTILINE

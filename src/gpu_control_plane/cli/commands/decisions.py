@@ -24,7 +24,7 @@ class Devices:
     names: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[DEVICE]...",
+            metavar="DEVICE",
             help="By name, UUID or serial.",
             show_default=False,
             autocompletion=device_names,
@@ -53,7 +53,7 @@ class Devices:
 @dataclass(frozen=True)
 class Nodes:
     node: Annotated[
-        str | None, typer.Argument(metavar="[NODE]", show_default=False, autocompletion=node_names)
+        str | None, typer.Argument(metavar="NODE", show_default=False, autocompletion=node_names)
     ] = None
     selector: Annotated[
         str | None,
@@ -76,8 +76,12 @@ class Nodes:
 def approve(
     *,
     devices: Devices,
-    deny: Annotated[bool, typer.Option("--deny", help="Deny them, whatever the policy.")] = False,
-    reset: Annotated[bool, typer.Option("--reset", help="Let the policy decide again.")] = False,
+    deny: Annotated[
+        bool, typer.Option("--deny", help="Deny them, whatever the approval policy.")
+    ] = False,
+    reset: Annotated[
+        bool, typer.Option("--reset", help="Let the approval policy decide again.")
+    ] = False,
     namespace: Namespace = NAMESPACE,
     cluster: Cluster,
 ) -> None:

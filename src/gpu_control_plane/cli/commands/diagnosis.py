@@ -128,7 +128,13 @@ def node(name: NodeName, diagnosis: Diagnosis, cluster: Cluster) -> None:
 @command(explain_app, "explain device worker-1-gpu-3")
 def device(
     name: Annotated[
-        str, typer.Argument(metavar="DEVICE", callback=card_name, autocompletion=device_names)
+        str,
+        typer.Argument(
+            metavar="DEVICE",
+            help="By name, UUID or serial.",
+            callback=card_name,
+            autocompletion=device_names,
+        ),
     ],
     diagnosis: Diagnosis,
     cluster: Cluster,

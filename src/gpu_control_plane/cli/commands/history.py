@@ -21,7 +21,10 @@ def history(
     card: Annotated[
         str | None,
         typer.Argument(
-            metavar="[DEVICE|UUID|SERIAL]", show_default=False, autocompletion=device_names
+            metavar="DEVICE",
+            help="By name, UUID or serial.",
+            show_default=False,
+            autocompletion=device_names,
         ),
     ] = None,
     output: ListOutput = Format.TABLE,

@@ -121,11 +121,16 @@ def agent(
     ] = False,
     state_dir: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Default: the node's /var/lib/gpu-control-plane."),
+        typer.Option(
+            metavar="DIR", help="Keeps the faults. Default: the node's /var/lib/gpu-control-plane."
+        ),
     ] = None,
     plugin_dir: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Default: the node's /var/lib/kubelet/device-plugins."),
+        typer.Option(
+            metavar="DIR",
+            help="For the pools' sockets. Default: the node's /var/lib/kubelet/device-plugins.",
+        ),
     ] = None,
     device_list_strategy: Annotated[
         Strategy, typer.Option(help="How a pool's pod gets its cards.")
@@ -138,7 +143,8 @@ def agent(
     ] = None,
     driver_root: DriverRoot = None,
     cdi_dir: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Default: the node's /var/run/cdi.")
+        Path | None,
+        typer.Option(metavar="DIR", help="For its own CDI spec. Default: the node's /var/run/cdi."),
     ] = None,
     pod: OwnPod = None,
     no_reset: Annotated[
