@@ -72,6 +72,9 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(env, tmp_path):
     assert re.search("^web .* sim-cpu-", pods, re.MULTILINE)
     assert re.search("^train .* sim-.*nvidia.com/gpu=present:NoSchedule", pods, re.MULTILINE)
     assert "GPUDeviceRemoved" in loss
+    assert "$ gpuctl nodes --node sim-h100-1\n" in loss
+    for part in (loss, comeback, pooled, repair):
+        assert "$ gpuctl devices --node sim-h100-1\n" in part
     assert not re.search("^sim-h100-1-gpu-2 ", loss, re.MULTILINE)
     assert re.search("^sim-h100-1-gpu-2 .* Cordoned", comeback, re.MULTILINE)
     assert "8 cards match on nodes that do not serve pools" in empty

@@ -34,8 +34,8 @@ class Screen(Protocol):
     def heading(self, text: str) -> None: ...
     def text(self, text: str, details: str = "") -> None: ...
     def table(self, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None: ...
-    def nodes(self, states: list[GPUNodeState]) -> None: ...
-    def devices(self, devices: list[GPUDevice]) -> None: ...
+    def nodes(self, states: list[GPUNodeState], node: str = "") -> None: ...
+    def devices(self, devices: list[GPUDevice], node: str = "") -> None: ...
     def pools(self, pools: list[GPUPool]) -> None: ...
     def problems(self, states: list[GPUNodeState]) -> None: ...
 
@@ -107,8 +107,8 @@ async def _lose_a_card(cluster: Sandbox, screen: Screen, node: str) -> None:
     await cluster.client.patch(DEVICES, name, {"spec": {"cordoned": True}})
     await cluster.fleet.change(machine.without(_LOST_SLOT))
     state = await _settled(cluster, machine.name, len(machine.cards) - 1)
-    screen.nodes([state])
-    screen.devices(await _devices(cluster, machine.name))
+    screen.nodes([state], machine.name)
+    screen.devices(await _devices(cluster, machine.name), machine.name)
     screen.problems([state])
 
     removals = Query("default", fields=f"reason={EventReason.REMOVED}")
@@ -123,7 +123,7 @@ async def _bring_it_back(cluster: Sandbox, screen: Screen, machine: Machine) -> 
     screen.heading("The card returns, with its name and its cordon")
     await cluster.fleet.change(machine)
     await _settled(cluster, machine.name, len(machine.cards))
-    screen.devices(await _devices(cluster, machine.name))
+    screen.devices(await _devices(cluster, machine.name), machine.name)
 
 
 async def _run_from_a_pool(cluster: Sandbox, screen: Screen, machine: Machine) -> None:
@@ -145,7 +145,7 @@ async def _run_from_a_pool(cluster: Sandbox, screen: Screen, machine: Machine) -
     pod = manifests.pod("fine-tune", {f"{POOL_RESOURCE_PREFIX}training": "2"})
     await client.create(PODS, pod, "default")
     await show_pool("the pool's pod", lambda status: status.capacity and status.capacity.used == 2)
-    screen.devices(await _devices(cluster, machine.name))
+    screen.devices(await _devices(cluster, machine.name), machine.name)
 
 
 async def _repair_a_card(cluster: Sandbox, screen: Screen, node: str) -> None:
@@ -189,7 +189,7 @@ async def _repair_a_card(cluster: Sandbox, screen: Screen, node: str) -> None:
     for event in sorted(events, key=lambda event: int(event["metadata"]["resourceVersion"])):
         screen.text(event["message"])
     await card_that(serves)
-    screen.devices(await _devices(cluster, node))
+    screen.devices(await _devices(cluster, node), node)
 
 
 async def _settled(cluster: Sandbox, node: str, cards: int) -> GPUNodeState:

@@ -22,12 +22,16 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     typer.echo(f"\n{terminal.table(header, rows)}")
 
 
-def nodes(states: list[GPUNodeState]) -> None:
-    typer.echo(f"\n$ gpuctl nodes\n{tables.node_table(states)}")
+def _prompt(command: str, node: str) -> str:
+    return f"$ gpuctl {command} --node {node}" if node else f"$ gpuctl {command}"
 
 
-def devices(devices: list[GPUDevice]) -> None:
-    typer.echo(f"\n$ gpuctl devices\n{tables.device_table(devices)}")
+def nodes(states: list[GPUNodeState], node: str = "") -> None:
+    typer.echo(f"\n{_prompt('nodes', node)}\n{tables.node_table(states)}")
+
+
+def devices(devices: list[GPUDevice], node: str = "") -> None:
+    typer.echo(f"\n{_prompt('devices', node)}\n{tables.device_table(devices)}")
 
 
 def pools(pools: list[GPUPool]) -> None:
