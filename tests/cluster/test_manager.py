@@ -1,17 +1,25 @@
 """A controller of the test's own shows what the manager does for a new one."""
 
+from contextlib import nullcontext
+from datetime import UTC, datetime
+
+import pytest
 from aiohttp import web
 
 from gpu_control_plane.api.names import NAMESPACE
+from gpu_control_plane.api.node_state import NODE_STATES, GPUNodeState, NodeStateStatus
 from gpu_control_plane.kube.core import PODS
-from gpu_control_plane.kube.objects import Query, key_of, with_metadata
-from gpu_control_plane.kube.writes import Update
+from gpu_control_plane.kube.errors import Refused
+from gpu_control_plane.kube.objects import ObjectMeta, Query, key_of, with_metadata
+from gpu_control_plane.kube.writes import Create, Update, UpdateStatus
 from gpu_control_plane.runtime.controller import Controller
 from gpu_control_plane.runtime.manager import Manager
 from gpu_control_plane.sandbox import manifests
 from tests.support.cluster import running, until
+from tests.support.proxy import is_write
 
 OURS = Query("default")
+LONG_AGO = datetime(2026, 1, 1, tzinfo=UTC)
 
 
 def labelled(pod, **labels):
@@ -82,3 +90,62 @@ async def test_the_writer_tells_pods_of_one_name_apart_and_caches_its_writes(clu
     for metadata in (pod["metadata"] for pod in stored):
         assert metadata["labels"]["first"] == metadata["labels"]["second"] == metadata["namespace"]
     assert {key_of(pod) for pod in cached} == {"default/twin", f"{NAMESPACE}/twin"}
+
+
+@pytest.mark.parametrize("is_the_watch_first", [False, True])
+@pytest.mark.parametrize("is_refused", [False, True])
+async def test_a_new_object_is_cached_once_with_or_without_its_status(
+    cluster, proxy, is_refused, is_the_watch_first
+):
+    state = GPUNodeState(ObjectMeta("n"), NodeStateStatus(node_gone_since=LONG_AGO))
+    async with proxy.client() as client:
+        manager, heard = Manager(client, "test", NAMESPACE), []
+        cached = manager.informer(NODE_STATES)
+        cached.add_handler(lambda _, new: heard.append(new))
+
+        async def let_the_watch_pass(request):
+            if is_write(request):
+                stored = await cluster.client.get(NODE_STATES, "n")
+                await until(lambda: cached.version >= int(stored.metadata.resource_version))
+
+        async with running(manager.run()):
+            await until(lambda: cached.problem, None)
+            proxy.refuse = lambda r: (
+                web.Response(status=403) if is_refused and r.method == "PUT" else None
+            )
+            if is_the_watch_first:
+                proxy.after = let_the_watch_pass
+            with (
+                nullcontext() if is_the_watch_first else proxy.delaying(NODE_STATES.plural),
+                pytest.raises(Refused) if is_refused else nullcontext(),
+            ):
+                await manager.writer.apply(
+                    [Create(NODE_STATES, state), UpdateStatus(NODE_STATES, state)]
+                )
+            stored = await cluster.client.get(NODE_STATES, "n")
+            assert heard == [stored]
+            assert (stored.status == state.status) != is_refused
+            await cluster.client.delete(NODE_STATES, "n")
+            await until(lambda: heard, [stored, None])
+
+
+async def test_what_another_writer_does_to_a_new_object_is_not_lost(cluster, proxy):
+    state = GPUNodeState(ObjectMeta("n"), NodeStateStatus(node_gone_since=LONG_AGO))
+    async with proxy.client() as client:
+        manager = Manager(client, "test", NAMESPACE)
+        cached = manager.informer(NODE_STATES)
+
+        async def label_it(request):
+            if request.method == "PUT":
+                patch = {"metadata": {"labels": {"by": "another"}}}
+                stored = await cluster.client.patch(NODE_STATES, "n", patch)
+                await until(lambda: cached.version >= int(stored.metadata.resource_version))
+
+        async with running(manager.run()):
+            await until(lambda: cached.problem, None)
+            proxy.after = label_it
+            await manager.writer.apply(
+                [Create(NODE_STATES, state), UpdateStatus(NODE_STATES, state)]
+            )
+            assert list(cached) == [await cluster.client.get(NODE_STATES, "n")]
+            assert cached.get("n").metadata.labels == {"by": "another"}

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import re
+import socket
 
 import pytest
 
@@ -103,6 +104,22 @@ async def test_a_server_that_stays_silent_is_given_up(monkeypatch):
     async with talking(SILENCE) as (_, write):
         with pytest.raises(Unreachable, match="no answer in time"):
             await write()
+
+
+async def test_an_address_that_refuses_does_not_keep_a_write_from_the_next(monkeypatch):
+    async with talking(OK) as (_, write):
+        loop = asyncio.get_running_loop()
+
+        async def two_addresses(host, port, **options):
+            with socket.socket() as closed:
+                closed.bind((host, 0))
+                return [
+                    *socket.getaddrinfo(*closed.getsockname(), **options),
+                    *socket.getaddrinfo(host, port, **options),
+                ]
+
+        monkeypatch.setattr(loop, "getaddrinfo", two_addresses)
+        assert await write() == {"a": 1}
 
 
 async def test_an_error_page_needs_no_length():

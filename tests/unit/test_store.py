@@ -83,9 +83,10 @@ def test_an_index_follows_an_object_from_group_to_group(store):
     assert (list(by_team.groups()), by_team.first("vision")) == (["vision"], labelled)
 
 
-def test_only_the_event_of_our_latest_write_is_skipped(store):
+def test_only_events_up_to_our_latest_write_are_skipped(store):
     store.wrote(obj("a", 5))
-    assert not store.skip_own_write("a", 4)
+    assert store.skip_own_write("a", 4)
+    assert not store.skip_own_write("a", 6)
     assert not store.skip_own_write("b", 5)
     assert (store.is_ahead, store.skip_own_write("a", 5), store.is_ahead) == (True, True, False)
     assert (store.version, store.get("a")) == (5, obj("a", 5))

@@ -1,8 +1,9 @@
 """Typed requests to the API server. Every failure is a KubeError; retrying is the caller's job."""
 
+import asyncio
 import contextlib
 import dataclasses
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any, Self
 
 import aiohttp
@@ -16,6 +17,8 @@ from gpu_control_plane.kube.objects import EVERYTHING, JSON, Object, Query, Reso
 from gpu_control_plane.kube.transport import Status, Transport
 
 _Body = JSON | list[JSON] | msgspec.Raw
+# A longer read may have filled aiohttp's buffer. To wait then would hold the server up.
+_SHORT_READ = 2**16
 
 
 class WatchEvent(Value):
@@ -153,9 +156,19 @@ class Client:
 
     @contextlib.asynccontextmanager
     async def watch(
-        self, resource: Resource[Any], query: Query, since: str, *, lifetime: int, silence: float
+        self,
+        resource: Resource[Any],
+        query: Query,
+        since: str,
+        *,
+        lifetime: int,
+        silence: float,
+        linger: Callable[[], float] = lambda: 0,
     ) -> AsyncIterator[AsyncIterator[WatchEvent]]:
-        """Open a watch. Its events end after `lifetime` seconds, or `silence` without a byte."""
+        """Open a watch. Its events end after `lifetime` seconds, or `silence` without a byte.
+
+        After each read, `linger` gives the seconds for which more events may gather.
+        """
         params = {
             **query.selectors(),
             "watch": "true",
@@ -166,7 +179,7 @@ class Client:
         timeout = aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=silence)
         path = resource.path(query.namespace)
         async with self._transport.read(path, params, timeout=timeout) as response:
-            yield _events(response)
+            yield _events(response, linger)
 
     async def _write(
         self, resource: Resource[T], method: str, path: str, body: _Body, *, dry_run: bool = False
@@ -178,7 +191,9 @@ class Client:
         return await self._transport.write(method, path, params, content, body, resource.decode)
 
 
-async def _events(response: aiohttp.ClientResponse) -> AsyncIterator[WatchEvent]:
+async def _events(
+    response: aiohttp.ClientResponse, linger: Callable[[], float]
+) -> AsyncIterator[WatchEvent]:
     # One object can be longer than aiohttp lets a line be. An unfinished last line is dropped:
     # the next watch resumes before it.
     rest = b""
@@ -190,6 +205,8 @@ async def _events(response: aiohttp.ClientResponse) -> AsyncIterator[WatchEvent]
                 if event.type == "ERROR":
                     raise _watch_error(msgspec.json.decode(event.object, type=Status))
                 yield event
+            if len(chunk) < _SHORT_READ and (seconds := linger()):
+                await asyncio.sleep(seconds)
 
 
 def _watch_error(status: Status) -> APIError:

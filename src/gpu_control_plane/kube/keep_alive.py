@@ -35,9 +35,16 @@ class _Connection(asyncio.Protocol):
 
     def __init__(self) -> None:
         self.used = time.monotonic()
-        self._parser = httptools.HttpResponseParser(self)
         self._answer: asyncio.Future[Answer] | None = None
-        self.on_message_begin()
+        self._status = 0
+        self._reason: list[bytes] = []
+        self._headers: dict[bytes, bytes] = {}
+        self._body: list[bytes] = []
+        # These run no Python code.
+        self.on_status = self._reason.append
+        self.on_header = self._headers.__setitem__
+        self.on_body = self._body.append
+        self._parser = httptools.HttpResponseParser(self)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -65,33 +72,24 @@ class _Connection(asyncio.Protocol):
             self.on_message_complete()
         self._end(error or ConnectionError("Server disconnected"))
 
-    def on_message_begin(self) -> None:
-        self._status, self._reason, self._retry_after = 0, b"", b""
-        self._body: list[bytes] = []
-
-    def on_status(self, text: bytes) -> None:
-        self._reason += text
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        if name.lower() == b"retry-after":
-            self._retry_after = value
-
     def on_headers_complete(self) -> None:
         self._status = self._parser.get_status_code()
 
-    def on_body(self, part: bytes) -> None:
-        self._body.append(part)
-
     def on_message_complete(self) -> None:
         if self._status >= HTTPStatus.OK:
-            reason, retry_after = (
-                self._reason.decode("latin-1"),
-                self._retry_after.decode("latin-1"),
-            )
-            is_expected = self._end(Answer(self._status, reason, retry_after, b"".join(self._body)))
+            reason, body = b"".join(self._reason).decode("latin-1"), b"".join(self._body)
+            is_expected = self._end(Answer(self._status, reason, self._retry_after(), body))
             if not (is_expected and self._parser.should_keep_alive()):
                 self.transport.abort()
-        self.on_message_begin()
+        self._status = 0
+        for part in (self._reason, self._headers, self._body):
+            part.clear()
+
+    def _retry_after(self) -> str:
+        if self._status < HTTPStatus.MULTIPLE_CHOICES:
+            return ""
+        headers = {name.lower(): value for name, value in self._headers.items()}
+        return headers.get(b"retry-after", b"").decode("latin-1")
 
     def _end(self, result: Answer | Exception) -> bool:
         """Return whether a request was waiting for it."""

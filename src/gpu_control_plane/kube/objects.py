@@ -66,6 +66,11 @@ def with_metadata(obj: ObjectT, **changes: Any) -> ObjectT:
     return replace(obj, metadata=replace(obj.metadata, **changes))
 
 
+def without_status(obj: ObjectT) -> ObjectT:
+    fields = {name: getattr(obj, name) for name in obj.__struct_fields__ if name != "status"}
+    return type(obj)(**fields)
+
+
 _NOTHING: dict[str, str] = {}
 
 
@@ -75,10 +80,13 @@ def bare(metadata: ObjectMeta) -> ObjectMeta:
     return ObjectMeta(name, namespace, "", version, labels=_NOTHING, annotations=_NOTHING)
 
 
-def key_of(obj: Object) -> str:
+def object_key(namespace: str, name: str) -> str:
     """As client-go writes it: namespace/name, or the name alone if there is no namespace."""
-    namespace, name = obj.metadata.namespace, obj.metadata.name
     return f"{namespace}/{name}" if namespace else name
+
+
+def key_of(obj: Object) -> str:
+    return object_key(obj.metadata.namespace, obj.metadata.name)
 
 
 def names_of(objects: Iterable[Object]) -> list[str]:
@@ -158,17 +166,21 @@ class Resource(Generic[T_co]):
     def manifest(self, obj: Object | JSON) -> JSON:
         """A field whose name starts with an underscore is one that we derived, and is not sent."""
         fields = {key: value for key, value in as_json(obj).items() if not key.startswith("_")}
-        if isinstance(obj, Object) and b"{}" in msgspec.json.encode(fields.get("status")):
+        if isinstance(obj, Object) and "status" in fields:
             fields["status"] = _without_empty_maps(fields["status"])
         return {"apiVersion": self.api_version, "kind": self.kind, **fields}
 
     def body(self, obj: Object | JSON) -> JSON | msgspec.Raw:
         """The manifest. For most objects that is their own text, which spares two conversions."""
-        if isinstance(obj, Object) and b"{}" not in _encode(getattr(obj, "status", None)):
-            head, text = _encode({"apiVersion": self.api_version, "kind": self.kind}), _encode(obj)
-            if b'"_' not in text and not hasattr(obj, "kind"):
-                return msgspec.Raw(b"%s,%s" % (head[:-1], text[1:]))
+        if isinstance(obj, Object) and not hasattr(obj, "kind"):
+            text = _encode(obj)
+            if b'"_' not in text and b"{}" not in text.partition(b'"status":')[2]:
+                return msgspec.Raw(self._head + text[1:])
         return self.manifest(obj)
+
+    @cached_property
+    def _head(self) -> bytes:
+        return _encode({"apiVersion": self.api_version, "kind": self.kind})[:-1] + b","
 
 
 class Query(NamedTuple):

@@ -7,7 +7,7 @@ changed or been replaced since.
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-from gpu_control_plane.kube.objects import JSON, Object, Resource, Value
+from gpu_control_plane.kube.objects import JSON, Object, Resource, Value, without_status
 
 EventType = Literal["Normal", "Warning"]
 
@@ -55,8 +55,8 @@ class Update:
     events: tuple[Event, ...] = ()
 
     def patch(self) -> JSON:
-        old, new = self.resource.manifest(self.before), self.resource.manifest(self.obj)
-        return merge_patch(old | {"status": None}, new | {"status": None})
+        old, new = (self.resource.manifest(without_status(o)) for o in (self.before, self.obj))
+        return merge_patch(old, new)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,15 @@ from gpu_control_plane.kube.client import Client, WatchEvent
 from gpu_control_plane.kube.discovery import served
 from gpu_control_plane.kube.errors import APIError, Expired, KubeError, NotFound
 from gpu_control_plane.kube.failures import WATCH
-from gpu_control_plane.kube.objects import EVERYTHING, ObjectT, Query, Resource, Value, key_of
+from gpu_control_plane.kube.objects import (
+    EVERYTHING,
+    ObjectT,
+    Query,
+    Resource,
+    Value,
+    key_of,
+    object_key,
+)
 from gpu_control_plane.runtime.backoff import Backoff
 from gpu_control_plane.runtime.failures import Failures
 from gpu_control_plane.runtime.store import Store
@@ -34,9 +42,13 @@ _FAILURES_OF_AN_OUTAGE = 2
 # The server accepts a watch first, and only then sends the error that ends it.
 _ESTABLISHED_SECONDS = 1
 _DISCOVERY_SECONDS = 10
+# While we write, most events only repeat our answers. Many at once cost far less than each alone.
+_LINGER_SECONDS = 0.05
 
 
 class _Version(Value):
+    """The metadata of any event, a bookmark's too."""
+
     name: str = ""
     namespace: str = ""
     resource_version: str = ""
@@ -48,6 +60,10 @@ class _Versioned(Value):
 
 
 _decode_version = msgspec.json.Decoder(_Versioned).decode
+
+
+def _version_of(event: WatchEvent) -> int:
+    return int(_decode_version(event.object).metadata.resource_version)
 
 
 class Informer(Store[ObjectT]):
@@ -76,6 +92,22 @@ class Informer(Store[ObjectT]):
         self._backoff = backoff or _BACKOFF
         self._failures = failures or Failures()
         self._unanswered = 0
+        self._kept_back: dict[str, list[WatchEvent]] = {}
+
+    def keep_back(self, key: str) -> None:
+        """Let this object's events wait for `catch_up`, since our next answer may outdate them."""
+        self._kept_back.setdefault(key, [])
+
+    def catch_up(self, key: str, answer: ObjectT | None) -> None:
+        """Take in our last answer, and then the events, as if they had all come after it."""
+        events, reached = self._kept_back.pop(key, []), self.version
+        if events:
+            self.version = _version_of(events[0]) - 1
+        if answer and self.selects(answer):
+            self.wrote(answer)
+        for event in events:
+            self._take_in(event)
+        self.version = reached
 
     def selects(self, obj: ObjectT) -> bool:
         """Whether the watch is sure to tell of this object. Only the server evaluates selectors."""
@@ -158,6 +190,7 @@ class Informer(Store[ObjectT]):
         self._take_list(objects, int(page.metadata.resource_version))
 
     def _take_list(self, objects: Iterable[ObjectT], version: int) -> None:
+        self._kept_back = {key: [] for key in self._kept_back}
         self.replace(objects, version)
         self._unanswered = 0
         self.synced.set()
@@ -170,6 +203,7 @@ class Informer(Store[ObjectT]):
             str(self.version),
             lifetime=random.randint(*_WATCH_SECONDS),
             silence=self._silence,
+            linger=lambda: _LINGER_SECONDS if self._awaits_own_writes else 0,
         ) as events:
             self._report(None)
             established = asyncio.get_running_loop().call_later(
@@ -181,16 +215,24 @@ class Informer(Store[ObjectT]):
             finally:
                 established.cancel()
 
+    @property
+    def _awaits_own_writes(self) -> bool:
+        return self.is_ahead or bool(self._kept_back)
+
     def _take_in(self, event: WatchEvent) -> None:
-        if self.is_ahead and event.type in ("ADDED", "MODIFIED"):
+        if self._awaits_own_writes and event.type != "BOOKMARK":
             seen = _decode_version(event.object).metadata
-            key = f"{seen.namespace}/{seen.name}" if seen.namespace else seen.name
-            if not seen.deletion_timestamp and self.skip_own_write(key, int(seen.resource_version)):
+            if (key := object_key(seen.namespace, seen.name)) in self._kept_back:
+                self._kept_back[key].append(event)
+                self.version = int(seen.resource_version)
+                return
+            is_going = event.type == "DELETED" or seen.deletion_timestamp
+            if not is_going and self.skip_own_write(key, int(seen.resource_version)):
                 return
         if event.type != "BOOKMARK" and (obj := self._decode(event.object)):
             self.observe(obj, gone=event.type == "DELETED")
         else:
-            self.version = int(_decode_version(event.object).metadata.resource_version)
+            self.version = _version_of(event)
 
     def _decode(self, raw: msgspec.Raw) -> ObjectT | None:
         try:

@@ -96,10 +96,11 @@ class Store(Generic[ObjectT]):
         return bool(self._written)
 
     def skip_own_write(self, key: str, version: int) -> bool:
-        """Take in the watch event of a write whose answer we hold, without its object."""
-        if key not in self._written or version != _version(self._objects[key]):
+        """Take in a watch event that is no newer than an answer we hold, without its object."""
+        if key not in self._written or version > (held := _version(self._objects[key])):
             return False
-        self._written.discard(key)
+        if version == held:
+            self._written.discard(key)
         self.version = version
         return True
 

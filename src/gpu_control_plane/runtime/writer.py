@@ -1,7 +1,9 @@
 """Makes writes of any kind: each under the lease, guarded, and cached at once."""
 
 import contextlib
+from collections import deque
 from collections.abc import Callable, Iterable
+from functools import cache
 from http import HTTPStatus
 from typing import Any
 
@@ -9,7 +11,15 @@ import structlog
 
 from gpu_control_plane.kube.client import Client
 from gpu_control_plane.kube.errors import KubeError, NotFound, Refused
-from gpu_control_plane.kube.objects import Object, ObjectMeta, key_of, with_metadata
+from gpu_control_plane.kube.objects import (
+    Object,
+    ObjectMeta,
+    Resource,
+    decoder,
+    key_of,
+    with_metadata,
+    without_status,
+)
 from gpu_control_plane.kube.writes import (
     Apply,
     Create,
@@ -27,6 +37,18 @@ from gpu_control_plane.runtime.informer import Informer
 log = structlog.get_logger()
 
 _VERBS: dict[type, str] = {Create: "create", Delete: "delete", Evict: "evict"}
+_decode_metadata = decoder(Object)
+
+
+class _Unread(Object):
+    """An answer of which only the metadata has been decoded."""
+
+    text: bytes
+
+
+@cache
+def _as_unread(resource: Resource[Any]) -> Resource[_Unread]:
+    return resource.read_as(lambda text: _Unread(_decode_metadata(text).metadata, text))
 
 
 class Writer:
@@ -50,34 +72,66 @@ class Writer:
         dropped: KubeError | None = None
         # A second write to an object is guarded by the answer to the first.
         latest: dict[tuple[str, str], ObjectMeta] = {}
-        for write in writes:
-            key = (write.resource.full_name, key_of(write.obj))
-            self._check_lease()
-            try:
-                answer = await self._send(write, latest.get(key, write.obj.metadata))
-            except KubeError as error:
-                error.request = _request(write)
-                raise
+        waiting = deque(writes)
+        while waiting:
+            key = _target(write := waiting.popleft())
+            if isinstance(write, Create) and waiting and _target(waiting[0]) == key:
+                create, write = write, waiting.popleft()
+                answer = await self._create_and_change(create, write)
+            else:
+                answer = await self._make(write, latest.get(key, write.obj.metadata))
+                if not isinstance(write, Evict):  # The pod has only begun to end.
+                    self._cache(write, answer)
             if answer:
                 latest[key] = answer.metadata
                 dropped = dropped or _dropped_status(write, answer)
-            if not isinstance(write, Evict):  # The pod has only begun to end.
-                self._cache(write, answer)
-            log.debug("wrote", verb=type(write).__name__, kind=write.resource.kind, name=key[1])
-            for event in write.events:
-                log.info(event.message, reason=event.reason, subject=event.subject.name)
-                self._recorder.record(event)
         if dropped:
             raise dropped
 
+    async def _create_and_change(self, create: Create, change: Write) -> Object | None:
+        """Unless the change fails, the object in between is never decoded or cached."""
+        resource, key = create.resource, key_of(create.obj)
+        informers, answer = self._informers_of(resource), None
+        for informer in informers:
+            informer.keep_back(key)
+        try:
+            unread = Create(_as_unread(resource), create.obj, create.events)
+            created = await self._make(unread, create.obj.metadata)
+            assert isinstance(created, _Unread)
+            try:
+                answer = await self._make(change, created.metadata)
+            except KubeError:
+                answer = resource.decode(created.text)
+                raise
+            return answer
+        finally:
+            for informer in informers:
+                informer.catch_up(key, answer)
+
     def _cache(self, write: Write, answer: Object | None) -> None:
-        resource = write.resource
-        of_its_kind = [i for i in self._informers if i.resource.kind == resource.kind]
-        for informer in (i for i in of_its_kind if i.resource == resource):
+        for informer in self._informers_of(write.resource):
             if answer is None:
                 informer.deleted(write.obj)
             elif informer.selects(answer):
                 informer.wrote(answer)
+
+    def _informers_of(self, resource: Resource[Any]) -> list[Informer[Any]]:
+        kind = resource.kind  # Much quicker to compare.
+        return [i for i in self._informers if i.resource.kind == kind and i.resource == resource]
+
+    async def _make(self, write: Write, planned_on: ObjectMeta) -> Object | None:
+        self._check_lease()
+        try:
+            answer = await self._send(write, planned_on)
+        except KubeError as error:
+            error.request = _request(write)
+            raise
+        name = key_of(write.obj)
+        log.debug("wrote", verb=type(write).__name__, kind=write.resource.kind, name=name)
+        for event in write.events:
+            log.info(event.message, reason=event.reason, subject=event.subject.name)
+            self._recorder.record(event)
+        return answer
 
     async def _send(self, write: Write, planned_on: ObjectMeta) -> Object | None:
         client, resource = self._client, write.resource
@@ -86,7 +140,7 @@ class Writer:
         answer: Object | None = None
         match write:
             case Create():
-                answer = await client.create(resource, _without_status(write.obj), namespace)
+                answer = await client.create(resource, without_status(write.obj), namespace)
             case Update():
                 patch = write.patch()
                 patch["metadata"] = patch.get("metadata", {}) | guard
@@ -119,10 +173,8 @@ class Writer:
         return answer
 
 
-def _without_status(obj: Object) -> Object:
-    """The server would drop it."""
-    fields = {name: getattr(obj, name) for name in obj.__struct_fields__ if name != "status"}
-    return type(obj)(**fields)
+def _target(write: Write) -> tuple[str, str]:
+    return write.resource.full_name, key_of(write.obj)
 
 
 def _request(write: Write) -> tuple[str, str]:
