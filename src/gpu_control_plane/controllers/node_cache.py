@@ -1,6 +1,6 @@
 """The cluster as our watches see it, by node."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from gpu_control_plane.api.device import DEVICES
 from gpu_control_plane.inventory.sources.features import FEATURES, Feature
@@ -28,17 +28,17 @@ class NodeCache:
         self._nfd_by_node = self._nfd.index(node_key)
 
     async def all_features(self) -> Informer[Feature]:
-        """Wait for NFD's. From then on, no plan is made while that cache cannot be trusted."""
+        """Wait for NFD's."""
         await self._nfd.synced.wait()
-        return self._manager.informer(FEATURES, nfd_features(self._manager.namespace))
+        return self._nfd
 
     async def features_of(self, key: str) -> list[Feature]:
         """NFD's features of one node, from the API server."""
         return await self._manager.client.list(FEATURES, nfd_features(self._manager.namespace, key))
 
-    def node_keys(self) -> list[str]:
+    def node_keys(self, such_that: Callable[[str], bool] | None = None) -> list[str]:
         indexes = (*self._indexes, self._nfd_by_node)
-        return sorted(set().union(*(index.groups() for index in indexes)))
+        return sorted(filter(such_that, set().union(*(index.groups() for index in indexes))))
 
     def view(
         self,

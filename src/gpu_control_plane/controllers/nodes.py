@@ -64,7 +64,7 @@ class NodeController(Controller):
 
     def _due(self) -> list[str]:
         facts, settled = self._cluster.facts, self._settled
-        touched = (key for key in self._cache.node_keys() if settled.get(key) is not facts)
+        touched = self._cache.node_keys(lambda key: settled.get(key) is not facts)
         return [*touched, *islice(settled, _SETTLED_PER_RESYNC)]
 
     def _plan_all(self) -> None:

@@ -63,7 +63,7 @@ class RepairController(Controller):
     def _changed(self, old: Object | None, new: Object | None) -> None:
         obj = new or old
         assert obj
-        key, brake = node_key(obj), self._brake("")
+        key, brake = node_key(obj), self._concerned and self._brake("")
         match obj:
             case Node():
                 _note(self._under_repair, key, bool(new) and REPAIR_KEY in obj.metadata.labels)

@@ -83,7 +83,7 @@ class Manager:
         """Callers that ask for the same objects share one watch.
 
         `after` is for a long list: it starts once that informer has synced, and controllers wait
-        only a moment for it.
+        only a moment for it. It is required from its first list on.
         """
         if (resource, query) not in self._informers:
             assert not self._is_running, "it would never sync; ask for it before the manager runs"
@@ -113,6 +113,7 @@ class Manager:
             tasks.create_task(informer.run())
             await informer.synced.wait()
             self.failures.listing.remove(note)
+            self._required.add(informer)
 
     def queue(self, name: str) -> WorkQueue:
         """By its name, one controller can also add keys for another."""
