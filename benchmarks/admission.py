@@ -10,7 +10,7 @@ import asyncio
 import statistics
 import time
 
-from benchmarks.bench import Bench, Process
+from benchmarks.bench import Bench, Process, median_and_range
 from gpu_control_plane.api.pool import POOLS
 from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.kube.core import PODS
@@ -64,8 +64,8 @@ async def _measure(bench: Bench, webhook: Process, setup: str) -> None:
         runs = [await _added(bench, resource, pairs) for _ in range(_RUNS)]
         calls = (await webhook.metric("gpu_admission_requests_total") - before) / (_RUNS * pairs)
         print(
-            f"{setup}, added to {kind}: {statistics.median(runs):.2f} ms "
-            f"({min(runs):.2f} to {max(runs):.2f}); calls of the webhook per pod: {calls:.2g}",
+            f"{setup}, added to {kind}: {median_and_range(runs, ' ms', 2)}; "
+            f"calls of the webhook per pod: {calls:.2g}",
             flush=True,
         )
 

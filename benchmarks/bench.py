@@ -6,7 +6,6 @@ import os
 import re
 import signal
 import statistics
-import subprocess
 import sys
 import time
 from collections import Counter
@@ -42,6 +41,11 @@ _WRITE = re.compile(
     re.MULTILINE,
 )
 _IDLE_CPU_SECONDS = 0.045
+
+
+def median_and_range(values: list[float], unit: str = "", digits: int = 0) -> str:
+    middle, low, high = (f"{pick(values):,.{digits}f}" for pick in (statistics.median, min, max))
+    return f"{middle}{unit}" + f" ({low} to {high})" * (low != high)
 
 
 @dataclass(frozen=True)
@@ -94,13 +98,9 @@ class Bench:
         print(f"{len(self.hosts)} nodes: {measure}: {figure}", file=sys.stderr, flush=True)
 
     def sample(self, measure: str, value: float, unit: str = "", digits: int = 0) -> None:
-        """The figure of several runs is their median, with their range."""
         values = self._samples.setdefault(measure, [])
         values.append(value)
-        middle, low, high = (
-            f"{pick(values):,.{digits}f}" for pick in (statistics.median, min, max)
-        )
-        self.record(measure, f"{middle}{unit}" + f" ({low} to {high})" * (low != high))
+        self.record(measure, median_and_range(values, unit, digits))
 
     async def start(
         self,
@@ -122,9 +122,8 @@ class Bench:
 
     def server_cpu_seconds(self) -> float:
         """Those of the API server and etcd."""
-        ours = ("--parent", str(os.getpid()), "--exact", "etcd|kube-apiserver")
-        servers = subprocess.check_output(["pgrep", *ours]).split()
-        return sum(Process("", int(pid), "").cpu_seconds() for pid in servers)
+        names, pid_of = ("etcd", "kube-apiserver"), self.plane.processes.pid
+        return sum(Process(name, pid_of(name), "").cpu_seconds() for name in names)
 
     async def stop(self, process: Process) -> None:
         os.kill(process.pid, signal.SIGTERM)

@@ -49,6 +49,12 @@ async def cold_starts(bench: Bench, runs: int, *, compare: bool) -> None:
             written = await _stored(bench)
 
             await undo(bench.client)
+            servers, with_reads = bench.server_cpu_seconds(), await floor.run_with_reads()
+            bench.sample("Floor with lists and watches", with_reads, " s", 1)
+            bench.sample("CPU of the servers for that", bench.server_cpu_seconds() - servers, " s")
+            bench.sample("That over the floor", with_reads / least, digits=2)
+
+            await undo(bench.client)
             seconds, cpu = await _ours(bench)
             assert await _stored(bench) == written, "the floor must write what the controller does"
             bench.sample("Cold start over the floor", seconds / least, digits=2)

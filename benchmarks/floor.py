@@ -5,8 +5,9 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
+import aiohttp
 import msgspec
 from msgspec.structs import replace
 from yarl import URL
@@ -18,11 +19,12 @@ from gpu_control_plane.api.node_state import NODE_STATES
 from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.inventory.dry_run import views_of
 from gpu_control_plane.inventory.plan import plan_node
+from gpu_control_plane.inventory.view import inputs
 from gpu_control_plane.kube.client import Client
 from gpu_control_plane.kube.core import NODES
 from gpu_control_plane.kube.keep_alive import Connections
 from gpu_control_plane.kube.kubeconfig import find_connection
-from gpu_control_plane.kube.objects import JSON, Object, decoder
+from gpu_control_plane.kube.objects import EVERYTHING, JSON, Object, Resource, decoder
 from gpu_control_plane.kube.writes import Update, UpdateStatus, Write
 from gpu_control_plane.operations.reader import ClusterReader
 from gpu_control_plane.runtime.workers import for_each
@@ -96,6 +98,36 @@ class Floor:
         await asyncio.gather(*(write_all() for _ in range(self.concurrency)))
         seconds = time.monotonic() - started
         connections.close()
+        return seconds
+
+    async def run_with_reads(self) -> float:
+        """Add the lists and watches that any controller needs, and throw their bytes away."""
+        connection = find_connection(self.bench.plane.kubeconfig)
+        token = await Accounts(self.bench.plane, self.bench.client).token("controller")
+        headers = {"Authorization": f"Bearer {token}", "Accept-Encoding": "identity"}
+        tls, queries = connection.tls_context(b""), inputs(NAMESPACE)
+        version = str(await self.bench.client.current_version(NODE_STATES, EVERYTHING))
+
+        async def read(resource: Resource[Any], **params: str) -> None:
+            query = queries[resource]
+            url = connection.server + resource.path(query.namespace)
+            async with session.get(url, params=query.selectors() | params, ssl=tls) as answer:
+                async for _ in answer.content.iter_any():
+                    pass
+
+        async with (
+            aiohttp.ClientSession(headers=headers, raise_for_status=True) as session,
+            asyncio.TaskGroup() as tasks,
+        ):
+            started = time.monotonic()
+            await asyncio.gather(*(read(resource, resourceVersion="0") for resource in queries))
+            watches = [
+                tasks.create_task(read(resource, watch="true", resourceVersion=version))
+                for resource in (NODES, DEVICES, NODE_STATES)
+            ]
+            seconds = time.monotonic() - started + await self.run()
+            for watch in watches:
+                watch.cancel()
         return seconds
 
 

@@ -7,13 +7,13 @@ import argparse
 import asyncio
 import os
 import re
-import statistics
 import sys
 import tempfile
 from pathlib import Path
 
 import aiohttp
 
+from benchmarks.bench import median_and_range
 from gpu_control_plane.api.names import MODULE, NAMESPACE
 from gpu_control_plane.api.pool import POOLS
 from gpu_control_plane.api.settings import Settings
@@ -138,8 +138,7 @@ async def measure(folder: Path, runs: int, seconds: int) -> None:
                 print(f"{title}: the median of {runs} runs, and their range")
                 for name in results[0]:
                     values = [result[name] for result in results]
-                    spread = f"{min(values):.1f} to {max(values):.1f}"
-                    print(f"  {name}: {statistics.median(values):.1f} ({spread})", flush=True)
+                    print(f"  {name}: {median_and_range(values, digits=1)}", flush=True)
         finally:
             await controller.stop()
 

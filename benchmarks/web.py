@@ -3,7 +3,6 @@
 import argparse
 import asyncio
 import logging
-import statistics
 import subprocess
 import time
 from collections.abc import Callable
@@ -13,7 +12,7 @@ from functools import partial
 from playwright.sync_api import Page, sync_playwright
 
 from benchmarks import measures
-from benchmarks.bench import Bench, Process, small_cluster
+from benchmarks.bench import Bench, Process, median_and_range, small_cluster
 from gpu_control_plane.kube.core import PODS
 from gpu_control_plane.kube.resources import NAMESPACES, SERVICE_ACCOUNTS
 from gpu_control_plane.runtime import process as runtime
@@ -56,8 +55,7 @@ def measure(bench: Bench) -> None:
 
         def timed(what: str, work: Callable[[], object], times: int = _TIMES) -> None:
             seconds = [_seconds(work) for _ in range(times)]
-            spread = f" ({min(seconds):.2f} to {max(seconds):.2f})" if times > 1 else ""
-            bench.record(what, f"{statistics.median(seconds):.2f} s{spread}")
+            bench.record(what, median_and_range(seconds, " s", 2))
 
         timed("The first lists", partial(_open, page, address, "#map"), times=1)
         timed("The fleet page is usable", partial(_open, page, origin, f"#node-{last}"))

@@ -66,6 +66,9 @@ class Processes:
     def log(self, name: str) -> Path:
         return self._folder / f"{name}.log"
 
+    def pid(self, name: str) -> int:
+        return self._children[name].pid
+
     def start(self, name: str, argv: Sequence[str | Path], env: Mapping[str, str]) -> int:
         """Return its process id."""
         prctl, parent = ctypes.CDLL(None).prctl, os.getpid()
@@ -89,7 +92,7 @@ class Processes:
                 )
         except OSError as error:
             raise Error(f"cannot start {argv[0]}: {error.strerror}") from error
-        return self._children[name].pid
+        return self.pid(name)
 
     async def run(self, name: str, argv: Sequence[str | Path], env: Mapping[str, str]) -> None:
         """Run a program to its end."""
