@@ -17,6 +17,7 @@ from gpu_control_plane.controllers import (
 from gpu_control_plane.kube.client import Client
 from gpu_control_plane.kube.pki import self_signed
 from gpu_control_plane.runtime.authorizer import Authorizer
+from gpu_control_plane.runtime.heap import keep_trimmed
 from gpu_control_plane.runtime.manager import Manager
 from gpu_control_plane.runtime.server import Address, metrics_route
 
@@ -44,6 +45,7 @@ async def run_controller(
 ) -> None:
     manager = Manager(client, CONTROLLER, namespace, may_lag=True)
     manager.elect_leader(enabled=leader_elect)
+    manager.add(keep_trimmed)
     for controller in CONTROLLERS:
         controller(manager, settings)
     lines = metrics.InventoryMetrics(manager, settings).lines
