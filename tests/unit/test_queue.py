@@ -86,13 +86,50 @@ async def test_only_the_latest_deadline_counts(queue, advance):
     assert len(queue) == 1
 
 
-async def test_a_queue_is_calm_once_no_changed_key_waits_or_is_held():
-    queue = WorkQueue("calm")
+@pytest.fixture
+async def other_work(queue, advance):
+    """Starts work that yields to the queue, and returns the names of all that is under way."""
+    running, tasks = [], {}
+
+    async def work(name):
+        async with queue.going_first():
+            running.append(name)
+            try:
+                await asyncio.Future()
+            finally:
+                running.remove(name)
+
+    async def step(*, start=(), end=(), seconds=0):
+        tasks.update({name: asyncio.create_task(work(name)) for name in start})
+        for name in end:
+            tasks[name].cancel()
+        await advance(seconds)
+        await advance(0)
+        return running
+
+    yield step
+    await step(end=tasks)
+
+
+async def test_other_work_waits_until_no_changed_key_waits_or_is_held(queue, other_work):
     queue.add("resynced", background=True)
-    assert queue.calm.is_set()
     queue.add("changed")
+    assert await other_work(start="a") == []
     queue.add(await queue.get())
     queue.done("changed")
-    assert not queue.calm.is_set(), "it changed again while it was held"
+    assert await other_work() == [], "it changed again while it was held"
     queue.failed(await queue.get())
-    assert queue.calm.is_set()
+    assert await other_work() == ["a"]
+
+
+async def test_other_work_goes_one_at_a_time(other_work):
+    assert await other_work(start="abc") == ["a"]
+    assert await other_work(end="a") == ["b"]
+
+
+@pytest.mark.parametrize("is_busy", [False, True])
+async def test_other_work_waits_no_longer_than_a_second(queue, other_work, is_busy):
+    if is_busy:
+        queue.add("changed")
+    assert "b" not in await other_work(start="ab")
+    assert sorted(await other_work(seconds=1.01)) == ["a", "b"]

@@ -1,9 +1,9 @@
 """A controller: watches put keys into its queue, and its workers reconcile them."""
 
 import asyncio
-import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from datetime import timedelta
 from typing import Any, ClassVar, NoReturn
 
@@ -19,8 +19,6 @@ from gpu_control_plane.runtime.manager import Manager
 from gpu_control_plane.runtime.store import Handler
 
 log = structlog.get_logger()
-
-_YIELD_SECONDS = 1
 
 
 class Controller(ABC):
@@ -73,15 +71,13 @@ class Controller(ABC):
                 tasks.create_task(self._work())
 
     async def _work(self) -> NoReturn:
+        turn = self.manager.queue(self.yields_to).going_first if self.yields_to else nullcontext
         while True:
             key = await self.queue.get()
-            if self.yields_to and not (calm := self.manager.queue(self.yields_to).calm).is_set():
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(_YIELD_SECONDS):
-                        await calm.wait()
-            await self.manager.until_trusted()
-            with metrics.RECONCILE_SECONDS.labels(self.name).time():
-                result = await self._attempt(key)
+            async with turn():
+                await self.manager.until_trusted()
+                with metrics.RECONCILE_SECONDS.labels(self.name).time():
+                    result = await self._attempt(key)
             metrics.RECONCILES.labels(self.name, result).inc()
             # A settled key needs no I/O. Without this, a resync would starve the lease.
             await asyncio.sleep(0)

@@ -5,12 +5,15 @@ was held. Background keys (a start, a resync) run only when no changed key is wa
 """
 
 import asyncio
+import contextlib
 from collections import OrderedDict
+from collections.abc import AsyncIterator
 
 from gpu_control_plane.runtime import metrics
 from gpu_control_plane.runtime.backoff import Backoff
 
 _BACKOFF = Backoff(first=0.05, longest=60)
+_YIELD_SECONDS = 1
 
 
 class WorkQueue:
@@ -26,9 +29,9 @@ class WorkQueue:
         self._failures: dict[str, int] = {}
         self._throttled: set[str] = set()
         self._urgent: set[str] = set()
-        self.calm = asyncio.Event()
-        """Set while no changed key waits or is held."""
-        self.calm.set()
+        self._yielding = asyncio.Lock()
+        self._calm = asyncio.Event()
+        self._calm.set()
         metrics.QUEUE_DEPTH.labels(name).set_function(self.__len__)
 
     def __len__(self) -> int:
@@ -40,7 +43,7 @@ class WorkQueue:
             return
         if not background:
             self._urgent.add(key)
-            self.calm.clear()
+            self._calm.clear()
         if key in self._held:
             self._again.add(key)
         elif key in self._background and not background:
@@ -74,6 +77,19 @@ class WorkQueue:
         self._again.discard(key)
         self._release(key, self._backoff.delay(failures, retry_after))
 
+    @contextlib.asynccontextmanager
+    async def going_first(self) -> AsyncIterator[None]:
+        """Hold back other work until no changed key waits or is held, and let in one at a time.
+
+        Nothing is held back for more than a second, so nothing starves.
+        """
+        async with contextlib.AsyncExitStack() as stack:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_YIELD_SECONDS):
+                    await stack.enter_async_context(self._yielding)
+                    await self._calm.wait()
+            yield
+
     def _release(self, key: str, again_in: float | None) -> None:
         self._held.remove(key)
         if again_in is not None:
@@ -84,7 +100,7 @@ class WorkQueue:
         else:
             self._urgent.discard(key)
             if not self._urgent:
-                self.calm.set()
+                self._calm.set()
 
     def _due(self, key: str) -> None:
         del self._timers[key]
