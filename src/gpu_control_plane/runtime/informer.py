@@ -98,8 +98,13 @@ class Informer(Store[ObjectT]):
         """Let this object's events wait for `catch_up`, since our next answer may outdate them."""
         self._kept_back.setdefault(key, [])
 
-    def catch_up(self, key: str, answer: ObjectT | None) -> None:
-        """Take in our last answer, and then the events, as if they had all come after it."""
+    def catch_up(self, key: str, answer: ObjectT | None, earlier: ObjectT | None = None) -> None:
+        """Take in our last answer, and then the events, as if they had all come after it.
+
+        Without one, the `earlier` answer counts, unless a list has begun since `keep_back`.
+        """
+        if answer is None and key in self._kept_back:
+            answer = earlier
         events, reached = self._kept_back.pop(key, []), self.version
         if events:
             self.version = _version_of(events[0]) - 1
@@ -108,6 +113,12 @@ class Informer(Store[ObjectT]):
         for event in events:
             self._take_in(event)
         self.version = reached
+
+    def begin_list(self) -> None:
+        """The list overrules all that came before it, which a restore of etcd may have undone."""
+        for key in list(self._kept_back):
+            self.catch_up(key, None)
+        super().begin_list()
 
     def selects(self, obj: ObjectT) -> bool:
         """Whether the watch is sure to tell of this object. Only the server evaluates selectors."""
@@ -190,7 +201,6 @@ class Informer(Store[ObjectT]):
         self._take_list(objects, int(page.metadata.resource_version))
 
     def _take_list(self, objects: Iterable[ObjectT], version: int) -> None:
-        self._kept_back = {key: [] for key in self._kept_back}
         self.replace(objects, version)
         self._unanswered = 0
         self.synced.set()

@@ -91,7 +91,7 @@ class Writer:
     async def _create_and_change(self, create: Create, change: Write) -> Object | None:
         """Unless the change fails, the object in between is never decoded or cached."""
         resource, key = create.resource, key_of(create.obj)
-        informers, answer = self._informers_of(resource), None
+        informers, answer, in_between = self._informers_of(resource), None, None
         for informer in informers:
             informer.keep_back(key)
         try:
@@ -101,12 +101,12 @@ class Writer:
             try:
                 answer = await self._make(change, created.metadata)
             except KubeError:
-                answer = resource.decode(created.text)
+                in_between = resource.decode(created.text)
                 raise
             return answer
         finally:
             for informer in informers:
-                informer.catch_up(key, answer)
+                informer.catch_up(key, answer, in_between)
 
     def _cache(self, write: Write, answer: Object | None) -> None:
         for informer in self._informers_of(write.resource):
