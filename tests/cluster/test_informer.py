@@ -1,7 +1,9 @@
 """The informer against the real API server, with faults on the way."""
 
+import asyncio
 import contextlib
 import uuid
+from unittest.mock import AsyncMock, call
 
 import pytest
 from aiohttp import web
@@ -111,6 +113,20 @@ async def test_only_an_outage_costs_a_list(watched, answers, lists):
         proxy.cut()
         await until(lambda: any("watch" in request.query for request in proxy.requests))
         assert len(proxy.lists()) == lists
+
+
+async def test_a_watch_lingers_only_while_an_event_of_ours_is_due(watched, monkeypatch):
+    monkeypatch.setattr(informer_module, "_LINGER_SECONDS", 0.0123)
+    monkeypatch.setattr(asyncio, "sleep", sleep := AsyncMock(wraps=asyncio.sleep))
+    async with watched.informer() as informer:
+        await watched.create("a")
+        await until(watched.names, ["a"])
+        assert call(0.0123) not in sleep.await_args_list
+        informer.keep_back("default/ours")
+        await watched.create("b")
+        await until(lambda: call(0.0123) in sleep.await_args_list)
+        await watched.create("c")
+        await until(watched.names, ["a", "b", "c"])
 
 
 async def test_a_silent_watch_is_replaced(watched):

@@ -1,5 +1,6 @@
 """A controller of the test's own shows what the manager does for a new one."""
 
+import asyncio
 from contextlib import nullcontext
 from datetime import UTC, datetime
 
@@ -71,6 +72,19 @@ async def test_nothing_is_planned_between_an_outage_and_the_next_list(cluster, p
             assert not follower.seen
             proxy.mend()
             await until(lambda: follower.seen, {"key"})
+
+
+async def test_a_late_list_is_required_once_it_is_in(cluster):
+    manager = Manager(cluster.client, "test", NAMESPACE)
+    late = manager.informer(NODE_STATES, required=False, after=manager.informer(PODS, OURS))
+    async with running(manager.run()):
+        await until(lambda: manager.is_leading and late.problem is None)
+        late.trusted.clear()
+        async with running(manager.until_trusted()) as waiting:
+            await asyncio.sleep(0)
+            assert not waiting.done()
+            late.trusted.set()
+            await waiting
 
 
 async def test_the_writer_tells_pods_of_one_name_apart_and_caches_its_writes(cluster):
