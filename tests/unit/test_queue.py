@@ -133,3 +133,10 @@ async def test_other_work_waits_no_longer_than_a_second(queue, other_work, is_bu
         queue.add("changed")
     assert "b" not in await other_work(start="ab")
     assert sorted(await other_work(seconds=1.01)) == ["a", "b"]
+
+
+async def test_work_that_hangs_gives_up_its_turn(other_work):
+    await other_work(start="a")
+    await other_work(seconds=1.01)
+    assert await other_work(start="bc") == ["a", "b"]
+    assert await other_work(end="a") == ["b"], "the turn is given up only once"

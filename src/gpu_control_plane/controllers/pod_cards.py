@@ -35,7 +35,6 @@ log = structlog.get_logger()
 _SECOND_LOOK_SECONDS = 10
 # For what no watch of ours shows, such as an annotation that someone has edited.
 _SWEEP_SECONDS = (7200, 14400)
-_YIELD_SECONDS = 0.1
 _BATCH_SECONDS = 2
 
 
@@ -65,7 +64,6 @@ class PodCardsController(Controller):
     def __init__(self, manager: Manager, settings: Settings) -> None:
         super().__init__(manager)
         self._isolation = settings.isolation
-        self._inventory = manager.queue(NodeController.name)
         self._states = self.watch(NODE_STATES, self._changed).index(node_key)
         self._devices = self.watch(DEVICES, self._changed).index(node_key)
         self.watch(STORED_PODS, self._unscheduled_changed, UNSCHEDULED, required=False)
@@ -122,8 +120,6 @@ class PodCardsController(Controller):
         is_same = last is not None and last.at_what == hash(held)
         if last and is_same and (left := last.next_at - time.monotonic()) > 0:
             return left
-        if self._inventory and not any(holding.card.health.is_broken for holding in held):
-            await asyncio.sleep(_YIELD_SECONDS)
         holders = [holder for d in self._devices.group(key) for holder in d.status.holders]
         holders += (holder for card in state.status.missing_devices for holder in card.holders)
         wrote = await self._annotate_all(state.metadata.name, held, holders)

@@ -81,13 +81,15 @@ class WorkQueue:
     async def going_first(self) -> AsyncIterator[None]:
         """Hold back other work until no changed key waits or is held, and let in one at a time.
 
-        Nothing is held back for more than a second, so nothing starves.
+        Nothing waits for more than a second, and work that takes longer gives up its turn.
         """
-        async with contextlib.AsyncExitStack() as stack:
+        with contextlib.ExitStack() as turn:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_YIELD_SECONDS):
-                    await stack.enter_async_context(self._yielding)
+                    await self._yielding.acquire()
+                    turn.callback(self._yielding.release)
                     await self._calm.wait()
+            turn.callback(asyncio.get_running_loop().call_later(_YIELD_SECONDS, turn.close).cancel)
             yield
 
     def _release(self, key: str, again_in: float | None) -> None:
