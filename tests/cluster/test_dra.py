@@ -50,6 +50,7 @@ from tests.support.dra import (
 )
 from tests.support.kubernetes import needs_dra
 from tests.support.proxy import Proxy
+from tests.support.scene import ALONE, keep_the_lease
 from tests.support.world import decoded, with_card
 
 pytestmark = needs_dra
@@ -256,7 +257,10 @@ async def test_with_the_gate_a_rule_keeps_every_class_away_in_whichever_version(
     await restart("--emulated-version=1.33")  # It has no resource.k8s.io at all.
     await stand_in_for_nfd(plane, client)
     cluster.helm.install()
-    controller = await cluster.with_inventory(machine("n", H100, H100))
+    await cluster.fleet.add(machine("n", H100, H100))
+    await keep_the_lease(cluster)
+    controller = await cluster.controller(ALONE)
+    await cluster.until_condition("n", "InventoryComplete", "SourcesAgree")
     assert "resource.k8s.io" not in controller.log()
 
     await restart(GATES, ALL_VERSIONS)
@@ -280,7 +284,7 @@ async def test_with_the_gate_a_rule_keeps_every_class_away_in_whichever_version(
     async with serving_only(cluster, "v1beta1", "v1alpha3") as proxy:
         await client.delete(DEVICE_CLASSES, OURS)
         await republish(cluster, renamed(slice_of(HOST), {"gpu-0": "gpu-1", "gpu-1": "gpu-0"}))
-        controller = await cluster.controller(kubeconfig=proxy.kubeconfig())
+        controller = await cluster.controller(ALONE, kubeconfig=proxy.kubeconfig())
         await until(tainted, ["gpu-0"])
         await until_holders(cluster, 1, "extended")
         await until(lambda: client.find(DEVICE_CLASSES, OURS))

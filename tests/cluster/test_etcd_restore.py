@@ -4,17 +4,17 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from gpu_control_plane.api.names import CONTROLLER, NAMESPACE
+from gpu_control_plane.api.names import NAMESPACE
 from gpu_control_plane.api.nfd import NODE_FEATURES
 from gpu_control_plane.api.pool import POOLS
 from gpu_control_plane.kube.core import NODES
-from gpu_control_plane.kube.resources import LEASES, SECRETS
+from gpu_control_plane.kube.resources import SECRETS
 from gpu_control_plane.sandbox import manifests
 from gpu_control_plane.sandbox.machines import A100, T4, machine
 from tests.support.admission import pod_with, review
 from tests.support.cluster import until
 from tests.support.etcd import advance, revision, undone_by_a_restore
-from tests.support.scene import ALONE
+from tests.support.scene import ALONE, keep_the_lease
 from tests.support.world import rows
 
 HOST = machine("n", A100, T4)
@@ -26,9 +26,7 @@ async def test_23_every_process_follows_the_restored_cluster(cluster, proxy, nod
     node.build(HOST)
     await client.create(NODES, manifests.node(HOST))
     await cluster.publish(manifests.worker_feature(HOST))
-    # The leader needs no lease, so that the outage does not end it. The standby never gets it.
-    held = {"holderIdentity": "another", "leaseDurationSeconds": 3600}
-    await client.create(LEASES, {"metadata": {"name": CONTROLLER}, "spec": held}, NAMESPACE)
+    await keep_the_lease(cluster)
     leader, standby = cluster.start("controller", ALONE, **via), cluster.start("controller", **via)
     agent, webhook = cluster.agent(node, **via), await cluster.webhook(**via)
     await cluster.until_condition("n", "ReadyForPooling", "Ready")

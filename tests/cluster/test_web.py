@@ -239,6 +239,9 @@ async def test_the_page_says_what_is_wrong_with_the_cluster_and_recovers(cluster
     def no_crds(request):
         return web.Response(status=404) if "gpu.deckhouse.io" in request.path else None
 
+    async def hides_the_outage():
+        return 'role="status" hidden' in (await page.get("/")).html
+
     proxy.refuse = no_crds
     async with visiting(cluster.file(proxy.kubeconfig())) as page:
         await page.until_says("/", "is not installed here")
@@ -258,5 +261,5 @@ async def test_the_page_says_what_is_wrong_with_the_cluster_and_recovers(cluster
         proxy.refuse = lambda request: writes.append(request.path) if is_write(request) else None
         await page.until_says("/", "3 cards on 2 nodes")
         await page.until_says("/nodes/m", "gpuctl pause m")
-        assert 'role="status" hidden' in (await page.get("/")).html
+        await until(hides_the_outage)  # Each watch comes back after a backoff of its own.
         assert all(path.endswith("selfsubjectaccessreviews") for path in writes)

@@ -2,14 +2,16 @@
 
 import json
 import re
+from datetime import UTC, datetime
 
 from gpu_control_plane.api.device import DEVICES
-from gpu_control_plane.api.names import NAMESPACE
+from gpu_control_plane.api.names import CONTROLLER, NAMESPACE
 from gpu_control_plane.api.nfd import NODE_FEATURES
 from gpu_control_plane.api.node_state import NODE_STATES
 from gpu_control_plane.api.pool import POOLS
 from gpu_control_plane.kube.core import NODES
 from gpu_control_plane.kube.objects import Query
+from gpu_control_plane.kube.resources import LEASES
 from gpu_control_plane.sandbox import manifests
 from tests.support.cluster import until
 
@@ -17,6 +19,16 @@ ALONE = "--no-leader-elect"
 FOREIGN_TAINT = "example.com/theirs:PreferNoSchedule"
 
 _TIMES_AND_IDS = {"lastTransitionTime", "since", "observedGeneration", "nodeUID"}
+
+
+async def keep_the_lease(cluster):
+    """For a controller that runs ALONE through an outage, which would end a leader after 10 s.
+
+    Commands then see a leader, and any other controller stands by.
+    """
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    held = {"holderIdentity": "another", "leaseDurationSeconds": 3600, "renewTime": now}
+    await cluster.client.create(LEASES, {"metadata": {"name": CONTROLLER}, "spec": held}, NAMESPACE)
 
 
 async def state_of(cluster):
