@@ -37,6 +37,7 @@ class NodeController(Controller):
     name = "nodes"
     # More only make each write wait longer in a busy API server, and a fault's among them.
     workers = 16
+    spare_workers = 1
 
     def __init__(self, manager: Manager, settings: Settings) -> None:
         super().__init__(manager)
