@@ -1,6 +1,7 @@
 """The floor: a bare client that makes only the unavoidable writes, from bodies prepared ahead."""
 
 import asyncio
+import ssl
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -73,15 +74,20 @@ class Floor:
         bench.record("The floor's writes at once", str(best))
         return cls(bench, work, best)
 
-    async def run(self) -> float:
+    async def _as_controller(self) -> tuple[str, ssl.SSLContext, dict[str, str]]:
+        """The server, its TLS context and the headers."""
         connection = find_connection(self.bench.plane.kubeconfig)
         token = await Accounts(self.bench.plane, self.bench.client).token("controller")
-        connections = Connections(connection.server, connection.tls_context(b""), None)
-        headers = (("Authorization", f"Bearer {token}"), ("User-Agent", "gpu-control-plane"))
+        headers = {"Authorization": f"Bearer {token}", "User-Agent": "gpu-control-plane"}
+        return connection.server, connection.tls_context(b""), headers
+
+    async def run(self) -> float:
+        server, tls, headers = await self._as_controller()
+        connections = Connections(server, tls, None)
 
         async def send(method: str, path: str, body: bytes, content: str = "json") -> bytes:
-            url, typed = URL(connection.server + path), ("Content-Type", f"application/{content}")
-            answer = await connections.request(method, url, (*headers, typed), body)
+            url, typed = URL(server + path), ("Content-Type", f"application/{content}")
+            answer = await connections.request(method, url, (*headers.items(), typed), body)
             assert answer.status in (200, 201), answer
             return answer.body
 
@@ -102,15 +108,14 @@ class Floor:
 
     async def run_with_reads(self) -> float:
         """Add the lists and watches that any controller needs, and throw their bytes away."""
-        connection = find_connection(self.bench.plane.kubeconfig)
-        token = await Accounts(self.bench.plane, self.bench.client).token("controller")
-        headers = {"Authorization": f"Bearer {token}", "Accept-Encoding": "identity"}
-        tls, queries = connection.tls_context(b""), inputs(NAMESPACE)
+        server, tls, headers = await self._as_controller()
+        headers["Accept-Encoding"] = "identity"
+        queries = inputs(NAMESPACE)
         version = str(await self.bench.client.current_version(NODE_STATES, EVERYTHING))
 
         async def read(resource: Resource[Any], **params: str) -> None:
             query = queries[resource]
-            url = connection.server + resource.path(query.namespace)
+            url = server + resource.path(query.namespace)
             async with session.get(url, params=query.selectors() | params, ssl=tls) as answer:
                 async for _ in answer.content.iter_any():
                     pass
