@@ -15,7 +15,7 @@ MODULES_MODULE_TAG ?= v$(VERSION)
 MODULE_REPO = $(MODULES_MODULE_SOURCE)/gpu-control-plane
 export MODULES_MODULE_TAG
 
-.PHONY: help demo sandbox test test-oldest test-gpu test-browser e2e bench soak lint format generate picture image hooks bundle werf-build constraints clean
+.PHONY: help demo sandbox test test-long test-oldest test-gpu test-browser e2e bench soak lint format generate picture image hooks bundle werf-build constraints clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-12s %s\n", $$1, $$2}' Makefile
@@ -35,9 +35,12 @@ demo: $(READY) ## Tour the inventory on a local control plane with simulated GPU
 sandbox: $(READY) ## Keep that cluster running until Ctrl-C
 	@$(BIN)/gpuctl sandbox
 
-test: $(READY) ## Run every test that needs no GPU or root; ARGS goes to pytest
+test: $(READY) ## Run the tests that need no GPU or root, less the long ones; ARGS chooses others for pytest
 	$(BIN)/python -m compileall -q src
-	$(PYTEST) $(ARGS)
+	$(PYTEST) $(or $(ARGS),-m 'not long')
+
+test-long: ## Run the long ones: faults, restores, upgrades and whole sandboxes
+	$(MAKE) test ARGS='-m long'
 
 test-oldest: $(READY) ## Run the cluster and chart tests on the oldest Kubernetes that we support
 	$(BIN)/python -m compileall -q src

@@ -4,7 +4,6 @@ import asyncio
 import gc
 import os
 import tempfile
-from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -27,19 +26,6 @@ settings.load_profile("repeatable")
 def pytest_configure():
     if CHOSEN:  # Through the environment, it also reaches the sandboxes that tests start.
         os.environ["KUBEBUILDER_ASSETS"] = str(asyncio.run(fetch_kubernetes(CHOSEN)))
-
-
-@pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(config, items):
-    """xdist gives each worker an equal run of the tests. Each run begins with long ones."""
-    workers = getattr(config, "workerinput", {}).get("workercount", 1)
-    long = [item for item in items if item.get_closest_marker("long")]
-    rest = (item for item in items if not item.get_closest_marker("long"))
-    ordered = []
-    for worker in range(workers):
-        share, first = (len(items) - len(ordered)) // (workers - worker), long[worker::workers]
-        ordered += [*first, *islice(rest, max(share - len(first), 0))]
-    items[:] = [*ordered, *rest]
 
 
 def pytest_collection_finish():

@@ -44,6 +44,7 @@ VARIANTS = [
 ]
 
 
+@pytest.mark.long
 async def test_every_render_passes_a_strict_dry_run(bare_cluster, helm):
     cluster = bare_cluster
     with pytest.raises(Refusal, match="helm install nfd"):
@@ -163,6 +164,7 @@ async def test_secure_metrics_admit_whom_rbac_does(cluster):
         assert "process_cpu_seconds" in (await service.get("/metrics", admitted))[1]
 
 
+@pytest.mark.long
 async def test_cleanup_removes_what_we_wrote_and_nothing_puts_it_back(bare_cluster, helm, node):
     cluster = bare_cluster
     await stand_in_for_nfd(cluster.plane, cluster.client)

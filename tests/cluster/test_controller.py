@@ -264,6 +264,7 @@ async def test_a_taken_port_is_one_line(cluster):
     assert error_of("controller", *flags).endswith(f"{address}: Address already in use")
 
 
+@pytest.mark.long
 async def test_it_waits_for_nfds_crd_and_outlives_it_and_the_api_server(bare_cluster):
     cluster, plane = bare_cluster, bare_cluster.plane
     await stand_in_for_nfd(plane, cluster.client)

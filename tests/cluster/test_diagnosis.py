@@ -4,6 +4,8 @@ import asyncio
 import json
 import subprocess
 
+import pytest
+
 from gpu_control_plane.api.device import DEVICES
 from gpu_control_plane.api.names import NAMESPACE, SETTINGS_MAP
 from gpu_control_plane.api.pool import POOLS
@@ -43,6 +45,7 @@ async def first_broken(cluster, *args):
     return first["check"], first["reason"]
 
 
+@pytest.mark.long
 async def test_explain_names_each_fault_that_the_sandbox_injects(cluster):
     hosts = [machine(fault, H100, H100) for fault in FAULTS]
     await cluster.with_inventory(*hosts, machine("mig", A100, mig=("1g.10gb",) * 3), machine("cpu"))
@@ -160,6 +163,7 @@ def running_image(name, image):
     return manifest
 
 
+@pytest.mark.long
 async def test_doctor_before_the_install(bare_cluster):
     cluster = bare_cluster
     assert (await findings(cluster)).keys() == {"NotInstalled"}
@@ -194,6 +198,7 @@ async def test_doctor_before_the_install(bare_cluster):
     assert "default/theirs" in found["Collision"]
 
 
+@pytest.mark.long
 async def test_doctor_beside_deckhouses_module_gpu(bare_cluster):
     async def reasons(status, **options):
         output = (await ctl(cluster, "doctor", "-o", "json", status=status, **options)).stdout

@@ -20,6 +20,7 @@ from tests.support.world import rows
 HOST = machine("n", A100, T4)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("overtaken", [False, True], ids=["behind", "overtaken"])
 async def test_23_every_process_follows_the_restored_cluster(cluster, proxy, node, overtaken):
     client, via = cluster.client, {"kubeconfig": proxy.kubeconfig()}

@@ -1,5 +1,7 @@
 """The event recorder against the real API server."""
 
+import pytest
+
 from gpu_control_plane.api.names import NAMESPACE, EventReason
 from gpu_control_plane.api.nfd import NODE_FEATURES
 from gpu_control_plane.kube.resources import EVENTS
@@ -71,6 +73,7 @@ async def test_a_node_with_many_noisy_parts_leaves_room_for_other_nodes(cluster,
     assert await written(cluster) == {"before": 1, "after": 1}
 
 
+@pytest.mark.long
 async def test_a_card_that_flaps_silences_neither_its_neighbour_nor_other_conditions(cluster):
     host = machine("n", H100, H100)
     controller = await cluster.with_inventory(host)

@@ -28,6 +28,8 @@ from tests.support.proxy import Proxy, is_watch, is_write
 from tests.support.scene import ALONE, FOREIGN_TAINT, Scene, state_of
 from tests.support.world import rows, with_card
 
+pytestmark = pytest.mark.long
+
 LOSING = replace(machine("a", H100, H100, H100), serves_pools=True, runs_nvidias_plugin=False)
 REGAINING = machine("b", H100, H100)
 LEAVING, JOINING = machine("c", T4), machine("d", T4)
@@ -117,7 +119,6 @@ async def test_every_change_is_followed_without_a_resync(story, cluster, clean):
     await until(lambda: story.differences(clean), {})
 
 
-@pytest.mark.long
 async def test_1_a_kill_after_each_write(story, proxy, clean):
     story.kill()
     await story.go_on()
@@ -432,7 +433,6 @@ async def test_19_an_uninstall_overtakes_a_taint_on_its_way(story_apart):
     assert not any(obj["finalizers"] for obj in (await state_of(cluster)).values())
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("seed", range(2))
 async def test_random_faults_during_random_changes(cluster, proxy, seed):
     chaos = Chaos(cluster, proxy, seed, kills=True)

@@ -136,6 +136,7 @@ async def test_the_first_day_in_the_sandbox(terminal, binaries, tmp_path):
         make.wait()
 
 
+@pytest.mark.long
 async def test_the_first_day_on_a_cluster_of_ones_own(terminal, bare_cluster, tmp_path):
     cluster = bare_cluster
     add_nodes_and_nfd(cluster)

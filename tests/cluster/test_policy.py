@@ -34,6 +34,8 @@ from tests.support.admission import BOTH, claiming, pod_with, toleration
 from tests.support.cluster import Cluster, entered, gained, until
 from tests.support.resource_names import FOR_CONTAINERS, FOR_NO_GPU, FOR_VIRTUAL_MACHINES
 
+pytestmark = pytest.mark.long
+
 POLICIES = Resource(
     "admissionregistration.k8s.io/v1",
     "MutatingAdmissionPolicy",

@@ -138,6 +138,7 @@ def record(objects, node, kubelet):
         (STORED / name).write_bytes((node.root / scene.STATE_FOLDER / name).read_bytes())
 
 
+@pytest.mark.long
 async def test_a_rolling_upgrade_keeps_holders_ids_and_decisions(cluster, node, kubelet, tmp_path):
     old = OldCode(tmp_path / "release")
     start = {

@@ -48,6 +48,7 @@ async def until_backups_are_our_own(cluster):
         (True, "controller nodes restore"),
     ],
 )
+@pytest.mark.long
 async def test_promise_2_a_restore_keeps_every_decision(cluster, owners, order):
     await cluster.fleet.add_all([HOST, DRIVERLESS])
     controller = await cluster.controller(ALONE)

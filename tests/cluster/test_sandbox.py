@@ -88,6 +88,7 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(env, tmp_path):
     assert Path(env["KUBECONFIG"]).read_text() == "{"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 0), (signal.SIGKILL, -9)])
 async def test_the_sandbox_stays_up_on_loopback_and_leaves_no_process(env, tmp_path, stop, status):
     argv = [*GPUCTL, "sandbox", "--nodes", "9"]

@@ -107,6 +107,7 @@ async def test_claims_and_templates_count_only_for_gpu_classes(cluster):
 
 
 @needs_dra
+@pytest.mark.long
 async def test_claims_are_read_in_whichever_version_the_cluster_serves(bare_cluster):
     client, plane = bare_cluster.client, bare_cluster.plane
     card = [ClaimReference("card", is_template=False)]
