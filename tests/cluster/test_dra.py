@@ -139,7 +139,8 @@ async def test_without_the_gate_our_classes_keep_claims_away_and_say_what_they_c
         await until_says(cluster, "history n-gpu-1", "default/first")
         await until_says(cluster, "pods", "Xid79")
         assert sorted((await ask(cluster, "pods")).rows()) == ["a", "b", "first", "second"]
-        assert "n-gpu-1" in json.dumps((await cluster.pod("first"))["metadata"]["annotations"])
+        annotations = ("get", "pod", "first", "--output=jsonpath={.metadata.annotations}")
+        await until(lambda: "n-gpu-1" in cluster.kubectl(*annotations))
         assert list((await controller.metrics("gpu_usage_cards")).values())
         viewer = await cluster.as_user("gpu-control-plane-viewer")
         assert (await ask(cluster, "explain device n-gpu-0", viewer)).status == 0

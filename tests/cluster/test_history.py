@@ -68,7 +68,8 @@ async def test_a_fault_is_told_once_and_remembered(cluster, tmp_path):
     await report(cluster, with_card(HOST, 0, fault="Xid48"), *pods, "absent")
     await until(lambda: conditions(cluster), well | {"GPUFault": "True"})
     await until(lambda: story(cluster), "Faulted")
-    assert f"This pod's GPU n-gpu-0 ({UUID})" in cluster.kubectl("describe", "pod", "train")
+    notice = f"This pod's GPU n-gpu-0 ({UUID})"
+    await until(lambda: notice in cluster.kubectl("describe", "pod", "train"))
 
     ctl(cluster, "cordon", "1320", "--reason", "RMA 4411")
     await until(lambda: story(cluster), "Faulted Cordoned")
