@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 WITH_BROWSER := $(VENV)/.browser
 TOOLS := $(BIN)/python -m tools
-PYTEST := GOGC=400 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 5 --dist worksteal
+PYTEST := GOGC=400 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 4 --dist worksteal
 KUBELET := src/gpu_control_plane/agent/kubelet
 VERSION := $(shell sed -n 's/^appVersion: //p' module/Chart.yaml)
 OLDEST_KUBERNETES := $(shell sed -n 's/^  kubernetes: ">= \(.*\)"/\1/p' module/module.yaml)
