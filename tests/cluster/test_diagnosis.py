@@ -16,6 +16,7 @@ from gpu_control_plane.sandbox.cluster import stand_in_for_nfd
 from gpu_control_plane.sandbox.crds import install_crds, open_crd
 from gpu_control_plane.sandbox.machines import A100, H100, T4, machine
 from tests.support.admission import pod_with
+from tests.support.answers import ask
 from tests.support.cluster import until
 from tests.support.commands import GPUCTL, environment, gpuctl
 from tests.support.deckhouse import platforms
@@ -47,6 +48,16 @@ async def first_broken(cluster, *args):
 
 @pytest.mark.long
 async def test_explain_names_each_fault_that_the_sandbox_injects(cluster):
+    async def quotes_the_scheduler():
+        """Its words change once the pod has its toleration."""
+        message = await cluster.until_unschedulable("full-pool-waiting")
+        answer = await ctl(cluster, "explain", "pod", "full-pool-waiting", status=1)
+        return message in answer.stdout
+
+    async def complaint(node):
+        answer = await ask(cluster, f"explain node {node}")
+        return answer.out + answer.err if answer.status else ""
+
     hosts = [machine(fault, H100, H100) for fault in FAULTS]
     await cluster.with_inventory(*hosts, machine("mig", A100, mig=("1g.10gb",) * 3), machine("cpu"))
     async with cluster.kubelets():
@@ -65,10 +76,7 @@ async def test_explain_names_each_fault_that_the_sandbox_injects(cluster):
         await ctl(cluster, "explain", "device", "xid-gpu-1")
         await ctl(cluster, "sandbox", "inject", "degraded-card", "mig")
         assert "Degraded: mig-gpu-0." in (await ctl(cluster, "explain", "node", "mig")).stdout
-        message = await cluster.until_unschedulable("full-pool-waiting")
-        assert (
-            message in (await ctl(cluster, "explain", "pod", "full-pool-waiting", status=1)).stdout
-        )
+        await until(quotes_the_scheduler)
 
         for filters, names in (
             (["devices", "--state", "faulted"], ["xid-gpu-0"]),
@@ -85,7 +93,7 @@ async def test_explain_names_each_fault_that_the_sandbox_injects(cluster):
         for fault in ("lost-card", "nfd-gone", "full-pool"):
             await ctl(cluster, "sandbox", "mend", fault)
             await cluster.until_device(f"{fault}-gpu-1", lambda d: d.status.state == "Discovered")
-            await ctl(cluster, "explain", "node", fault)
+            await until(lambda fault=fault: complaint(fault), "")  # Allocatable comes back last.
         await ctl(cluster, "sandbox", "mend", "unapproved-card")
         devices = await cluster.devices("unapproved-card")
         assert [device.spec.approved for device in devices.values()] == [True, None]

@@ -270,6 +270,11 @@ async def test_with_the_gate_a_rule_keeps_every_class_away_in_whichever_version(
     await client.create(DEVICE_CLASSES, nvidias_class(extendedResourceName="nvidia.com/gpu"))
     await republish(cluster, slice_of(HOST))
     await until(lambda: cluster.kubectl("get", "serviceaccounts").count("default"))
+    # The controller discovers each kind by itself, so slices say nothing of classes and rules.
+    await until(lambda: client.find(DEVICE_CLASSES, OURS))
+    for cordoned, reason in ((True, "DeviceTaintRule"), (None, None)):
+        await cluster.decide("n-gpu-0", cordoned=cordoned)
+        await until_blocked(cluster, 0, reason)
     async with cluster.kubelets():
         assert await a_cordoned_card_is_skipped(cluster, NVIDIAS, "DeviceTaintRule") == ""
         await until(tainted, [])

@@ -91,7 +91,11 @@ async def test_a_pool_follows_its_cards_and_replans_only_their_nodes(cluster):
         await cluster.until_pool("a", "Ready", Capacity(1, 0, 1))
         await cluster.run(manifests.pod("p", {"gpu.deckhouse.io/a": "1"}))
         await cluster.until_pool("a", "Ready", Capacity(1, 1, 0))
-    assert list((await controller.metrics("gpu_pool_capacity")).values()) == [1, 1, 0]
+
+    async def capacity():
+        return list((await controller.metrics("gpu_pool_capacity")).values())
+
+    await until(capacity, [1, 1, 0])
     [holder] = await controller.metrics("gpu_device_holder")
     assert re.search('device="n-gpu-0".*pool="a",namespace="default",pod="p"', holder)
 
