@@ -51,6 +51,15 @@ async def test_a_spare_worker_takes_only_a_change_that_no_other_is_free_for(queu
     assert [await queue.get_changed(), await queue.get(), len(queue)] == ["a", "b", 0]
 
 
+async def test_a_spare_worker_takes_the_second_of_two_changes_that_come_together(queue, advance):
+    spare, other = asyncio.create_task(queue.get_changed()), asyncio.create_task(queue.get())
+    await advance(0)
+    for key in "ab":
+        queue.add(key)
+    await advance(0)
+    assert (other.result(), spare.result()) == ("a", "b")
+
+
 async def test_a_key_added_while_held_runs_again_but_not_at_the_same_time(queue):
     queue.add("a")
     await queue.get()

@@ -35,7 +35,7 @@ _SETTLED_PER_RESYNC = 32
 
 class NodeController(Controller):
     name = "nodes"
-    # More only make each write wait longer in a busy API server, and a fault's among them.
+    # More plans at once only make each write wait longer in a busy API server, a fault's too.
     workers = 16
     spare_workers = 1
 

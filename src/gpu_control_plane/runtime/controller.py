@@ -26,7 +26,7 @@ class Controller(ABC):
     """The name of its queue, in logs and metrics."""
     workers: ClassVar[int] = 4
     spare_workers: ClassVar[int] = 0
-    """More, which take no background keys, so that a change need not wait for one to end."""
+    """Extra workers that take only changed keys, so that none waits behind background keys."""
     yields_to: ClassVar[str] = ""
     """A queue whose changes go first, so that they do not share a busy API server with ours."""
 

@@ -60,6 +60,8 @@ class WorkQueue:
         await self._waiting.acquire()
         key, _ = (self._changed or self._background).popitem(last=False)
         self._held.add(key)
+        if self._changed:
+            self._has_news.set()  # A spare worker may have counted on us for that key too.
         if timer := self._timers.pop(key, None):
             timer.cancel()
         return key
