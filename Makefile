@@ -35,12 +35,13 @@ demo: $(READY) ## Tour the inventory on a local control plane with simulated GPU
 sandbox: $(READY) ## Keep that cluster running until Ctrl-C
 	@$(BIN)/gpuctl sandbox
 
-test: $(READY) ## Run the tests that need no GPU or root, less the long ones; ARGS chooses others for pytest
+test: $(READY) ## Run the tests that need no GPU or root, less the long ones; with ARGS, pytest chooses among all
 	$(BIN)/python -m compileall -q src
 	$(PYTEST) $(or $(ARGS),-m 'not long')
 
-test-long: ## Run the long ones: faults, restores, upgrades and whole sandboxes
-	$(MAKE) test ARGS='-m long'
+test-long: $(READY) ## Run the long tests: faults, restores, upgrades and whole sandboxes
+	$(BIN)/python -m compileall -q src
+	$(PYTEST) -m long $(ARGS)
 
 test-oldest: $(READY) ## Run the cluster and chart tests on the oldest Kubernetes that we support
 	$(BIN)/python -m compileall -q src
