@@ -58,26 +58,6 @@ async def test_two_controllers_share_a_watch_and_both_hear_of_each_object(cluste
     assert len(proxy.lists()) == 1
 
 
-async def test_a_change_does_not_wait_for_workers_that_background_keys_hold(cluster):
-    class Busy(Follower):
-        workers, spare_workers = 2, 1
-
-        def start(self, tasks):
-            for key in "abc":
-                self.queue.add(key, background=True)
-
-        async def reconcile(self, key):
-            self.seen.add(key)
-            await asyncio.Future()
-
-    manager = Manager(cluster.client, "test", NAMESPACE)
-    busy = Busy(manager)
-    async with running(manager.run()):
-        await until(lambda: busy.seen, {"a", "b"})
-        await cluster.run(manifests.pod("changed", {}))
-        await until(lambda: busy.seen, {"a", "b", "default/changed"})
-
-
 async def test_nothing_is_planned_between_an_outage_and_the_next_list(cluster, proxy):
     async with proxy.client() as client:
         manager = Manager(client, "test", NAMESPACE)

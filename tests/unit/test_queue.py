@@ -35,31 +35,6 @@ async def test_a_key_waits_once_and_changes_go_before_the_background(queue):
     assert [await queue.get() for _ in range(len(queue))] == list("dcab")
 
 
-async def test_a_spare_worker_takes_only_a_change_that_no_other_is_free_for(queue, advance):
-    spare, other = asyncio.create_task(queue.get_changed()), asyncio.create_task(queue.get())
-    await advance(0)
-    queue.add("a")
-    assert await other == "a"
-    for key in "bc":
-        queue.add(key, background=True)
-    queue.add("a")  # It is held.
-    await advance(0)
-    assert not spare.done()
-    queue.add("c")
-    assert await spare == "c"
-    queue.done("a")
-    assert [await queue.get_changed(), await queue.get(), len(queue)] == ["a", "b", 0]
-
-
-async def test_a_spare_worker_takes_the_second_of_two_changes_that_come_together(queue, advance):
-    spare, other = asyncio.create_task(queue.get_changed()), asyncio.create_task(queue.get())
-    await advance(0)
-    for key in "ab":
-        queue.add(key)
-    await advance(0)
-    assert (other.result(), spare.result()) == ("a", "b")
-
-
 async def test_a_key_added_while_held_runs_again_but_not_at_the_same_time(queue):
     queue.add("a")
     await queue.get()

@@ -35,9 +35,8 @@ _SETTLED_PER_RESYNC = 32
 
 class NodeController(Controller):
     name = "nodes"
-    # More plans at once only make each write wait longer in a busy API server, a fault's too.
+    # More only make each write wait longer in a busy API server, and a fault's among them.
     workers = 16
-    spare_workers = 1
 
     def __init__(self, manager: Manager, settings: Settings) -> None:
         super().__init__(manager)

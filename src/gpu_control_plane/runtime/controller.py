@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from datetime import timedelta
 from typing import Any, ClassVar, NoReturn
@@ -25,8 +25,6 @@ class Controller(ABC):
     name: ClassVar[str]
     """The name of its queue, in logs and metrics."""
     workers: ClassVar[int] = 4
-    spare_workers: ClassVar[int] = 0
-    """Extra workers that take only changed keys, so that none waits behind background keys."""
     yields_to: ClassVar[str] = ""
     """A queue whose changes go first, so that they do not share a busy API server with ours."""
 
@@ -70,14 +68,12 @@ class Controller(ABC):
             for informer, handler in self._watches:
                 informer.add_handler(handler)
             for _ in range(self.workers):
-                tasks.create_task(self._work(self.queue.get))
-            for _ in range(self.spare_workers):
-                tasks.create_task(self._work(self.queue.get_changed))
+                tasks.create_task(self._work())
 
-    async def _work(self, next_key: Callable[[], Awaitable[str]]) -> NoReturn:
+    async def _work(self) -> NoReturn:
         turn = self.manager.queue(self.yields_to).going_first if self.yields_to else nullcontext
         while True:
-            key = await next_key()
+            key = await self.queue.get()
             async with turn():
                 await self.manager.until_trusted()
                 with metrics.RECONCILE_SECONDS.labels(self.name).time():

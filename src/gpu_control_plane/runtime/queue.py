@@ -23,7 +23,6 @@ class WorkQueue:
         self._changed: OrderedDict[str, None] = OrderedDict()
         self._background: OrderedDict[str, None] = OrderedDict()
         self._waiting = asyncio.Semaphore(0)
-        self._has_news = asyncio.Event()
         self._held: set[str] = set()
         self._again: set[str] = set()
         self._timers: dict[str, asyncio.TimerHandle] = {}
@@ -45,7 +44,6 @@ class WorkQueue:
         if not background:
             self._urgent.add(key)
             self._calm.clear()
-            self._has_news.set()
         if key in self._held:
             self._again.add(key)
         elif key in self._background and not background:
@@ -60,18 +58,9 @@ class WorkQueue:
         await self._waiting.acquire()
         key, _ = (self._changed or self._background).popitem(last=False)
         self._held.add(key)
-        if self._changed:
-            self._has_news.set()  # A spare worker may have counted on us for that key too.
         if timer := self._timers.pop(key, None):
             timer.cancel()
         return key
-
-    async def get_changed(self) -> str:
-        """Like `get`, but only a changed key for which no other worker is free."""
-        while not self._changed or self._waiting.locked():
-            self._has_news.clear()
-            await self._has_news.wait()
-        return await self.get()
 
     def done(self, key: str, *, again_in: float | None = None) -> None:
         self._failures.pop(key, None)
