@@ -8,7 +8,7 @@ import pytest
 from gpu_control_plane.api.device import DeviceSpec, GPUDevice
 from gpu_control_plane.kube.appliers import LAST_APPLIED, Applier
 from gpu_control_plane.kube.objects import ObjectMeta, with_metadata
-from gpu_control_plane.sandbox.machines import H100, machine
+from gpu_control_plane.sandbox.machines import A100, H100, T4, machine
 from tests.support.world import World
 
 HOST = machine("n", H100, H100, H100)
@@ -70,6 +70,36 @@ def test_a_restore_gives_cards_back_the_names_that_git_has_for_them(git_is_first
     world.backups += restored(before.backups)
     apply(world.settle().show(HOST.without(0)).settle(), 1)
     assert approved(world) == {HOST.cards[1].uuid: "n-gpu-1"}
+
+
+@pytest.mark.parametrize("first", [("gfd",), ("rule", "gfd"), ("nfd",)])
+def test_a_restore_before_the_agents_report_still_shows_a_missing_card(first):
+    before = World(HOST).settle().decide(0, cordoned=True).show(HOST.without(0)).settle()
+    world = World(HOST.without(0), first)
+    world.backups = restored(before.backups)
+    missing = world.settle().show(HOST.without(0)).settle().state.status.missing_devices
+    assert [entry.hardware.uuid for entry in missing] == [HOST.cards[0].uuid]
+
+
+@pytest.mark.parametrize("first", [("gfd",), ("rule", "gfd"), ("nfd",)])
+def test_a_restore_before_the_agents_report_invents_no_missing_card(first):
+    host = replace(machine("n", T4, A100), has_driver=False)
+    before = World(host).settle().decide(1, cordoned=True).settle()
+    world = World(host, first)
+    world.backups = restored(before.backups)
+    assert not (world.settle().state and world.missing)
+    world.show(host).settle()
+    assert (world.slots, world.missing, len(world.backups)) == ([0, 1], [], 1)
+    assert [world.device(slot).spec.cordoned for slot in (0, 1)] == [False, True]
+
+
+def test_a_backup_made_without_an_agent_waits_for_a_source_that_knows_the_models():
+    before = World(HOST, ("nfd",)).settle().decide(1, cordoned=True).settle()
+    world = World(HOST, ("gfd",))
+    world.backups = restored(before.backups)
+    world.settle().show(HOST, ("nfd", "gfd")).settle()
+    assert (world.missing, len(world.backups)) == ([], 1)
+    assert [world.device(slot).spec.cordoned for slot in world.slots] == [False, True, False]
 
 
 def test_a_restored_card_can_be_forgotten_on_a_node_that_has_no_other():

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from gpu_control_plane.api.backup import BACKUPS, BackupSpec, GPUDecisionBackup
 from gpu_control_plane.api.names import device_name
+from gpu_control_plane.api.node_state import Source
 from gpu_control_plane.inventory import events
 from gpu_control_plane.inventory.backups import own_backup
 from gpu_control_plane.inventory.card import UNDECIDED, Card
@@ -43,7 +44,7 @@ def with_restored_cards(
     cards: CardList, view: NodeView, last: LastKnown, now: datetime
 ) -> CardList:
     """What only a list of cards can place: cards with no UUID, and those that were missing."""
-    for backup in restored(view) if cards.source else ():
+    for backup in (b for b in restored(view) if _can_place(cards.source, b.spec)):
         everyone = [*cards.present, *cards.missing]
         theirs = list(_cards(backup.spec))
         unidentified = tuple(card for card in theirs if not card.hardware.uuid)
@@ -66,6 +67,14 @@ def with_restored_cards(
     return cards
 
 
+def _can_place(source: Source | None, spec: BackupSpec) -> bool:
+    """A source that knows less than the backup does would take its cards for other ones."""
+    known = [card.hardware.pci for card in _cards(spec)]
+    if any(pci.address for pci in known):
+        return source is Source.AGENT
+    return source is not None and not (source is Source.GFD and any(pci.device for pci in known))
+
+
 def _cards(spec: BackupSpec) -> Iterator[Card]:
     decisions = {d.uuid or d.name: bare(d) for d in spec.decisions}
     since = {entry.name: entry.since for entry in spec.missing_devices}
@@ -85,13 +94,14 @@ def _is_still_missing(card: Card, cards: CardList) -> bool:
 
 
 def remove_restored(view: NodeView, retention: timedelta, now: datetime) -> Plan:
-    """For a node with nothing else to write: it has taken them in, or has no cards yet."""
+    """For a node with nothing else to write: it has taken them in, or waits for a list of cards."""
     writes, deadlines = [], []
     for backup in restored(view):
         since = min(backup.metadata.creation_timestamp or now, now)
         needs_cards = backup.spec.known_devices or backup.spec.missing_devices
         is_listed = view.status.known_devices or view.status.missing_devices
-        if view.node and view.state and (is_listed or not needs_cards):
+        is_placed = is_listed and _can_place(view.status.source, backup.spec)
+        if view.node and view.state and (is_placed or not needs_cards):
             writes.append(Delete(BACKUPS, backup, (events.on_restore(view.node, backup),)))
         elif has_expired(since, retention, now):
             writes.append(Delete(BACKUPS, backup))
