@@ -6,6 +6,7 @@ import msgspec
 import pytest
 
 from gpu_control_plane.api.device import DeviceSpec, GPUDevice
+from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.kube.appliers import LAST_APPLIED, Applier
 from gpu_control_plane.kube.objects import ObjectMeta, with_metadata
 from gpu_control_plane.sandbox.machines import A100, H100, T4, machine
@@ -93,19 +94,19 @@ def test_a_restore_before_the_agents_report_invents_no_missing_card(first):
     assert [world.device(slot).spec.cordoned for slot in (0, 1)] == [False, True]
 
 
-def test_a_backup_made_without_an_agent_waits_for_a_source_that_knows_the_models():
-    before = World(HOST, ("nfd",)).settle().decide(1, cordoned=True).settle()
-    world = World(HOST, ("gfd",))
+def test_a_restore_waits_for_no_agent_that_is_switched_off():
+    before = World(HOST).settle().decide(0, cordoned=True).show(HOST.without(0)).settle()
+    settings = msgspec.convert({"bootstrap": {"agent": {"enabled": False}}}, Settings)
+    world = World(HOST.without(0), ("nfd",), settings)
     world.backups = restored(before.backups)
-    world.settle().show(HOST, ("nfd", "gfd")).settle()
-    assert (world.missing, len(world.backups)) == ([], 1)
-    assert [world.device(slot).spec.cordoned for slot in world.slots] == [False, True, False]
+    assert "GPUDecisionsRestored" in [event.reason for event in world.settle().events]
 
 
-def test_a_restored_card_can_be_forgotten_on_a_node_that_has_no_other():
+@pytest.mark.parametrize("sources", [("agent", "nfd"), ("nfd",)])
+def test_a_restored_card_can_be_forgotten_on_a_node_that_has_no_other(sources):
     host = machine("n", H100)
     before = World(host).settle().decide(0, approved=True).show(host.without(0)).settle()
-    world = World(host.without(0))
+    world = World(host.without(0), sources)
     world.known, world.backups = "true", restored(before.backups)
     assert world.settle().missing == ["n-gpu-0"]
     assert approved(world.forget("n-gpu-0").settle().show(host).settle()) == {}

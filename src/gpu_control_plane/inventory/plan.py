@@ -61,12 +61,11 @@ STEPS = (
 
 def plan_node(view: NodeView, settings: Settings, now: datetime) -> Plan:
     now = now.replace(microsecond=0)  # as Kubernetes writes its times
-    retention = settings.inventory.retain_for
     plan = _plan_inventory(view, settings, now)
     if plan.writes:
         return plan
     # Backups follow what has been written, so they wait for the plan that finds nothing else to do.
-    removal = remove_restored(view, retention, now)
+    removal = remove_restored(view, settings, now)
     recheck_at = min(filter(None, (plan.recheck_at, removal.recheck_at)), default=None)
     return Plan((*write_backup(view), *removal.writes), recheck_at)
 
@@ -92,7 +91,8 @@ def _plan_inventory(view: NodeView, settings: Settings, now: datetime) -> Plan:
     # 3. Decide which cards the node has.
     name = metadata.name
     last = with_restored_uuids(last, view)
-    everyone = with_restored_cards(list_cards(name, last, snapshot, now), view, last, now)
+    listed = list_cards(name, last, snapshot, now)
+    everyone = with_restored_cards(listed, view, last, settings, now)
     card_list, forgotten = forget(everyone, view, retention, now)
 
     # 4. Judge them and the node.

@@ -1,7 +1,7 @@
 """Takes in the GPUDecisionBackups that someone has restored. What is decided now comes first."""
 
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import datetime
 from itertools import count
 
 from msgspec.structs import replace
@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from gpu_control_plane.api.backup import BACKUPS, BackupSpec, GPUDecisionBackup
 from gpu_control_plane.api.names import device_name
 from gpu_control_plane.api.node_state import Source
+from gpu_control_plane.api.settings import Settings
 from gpu_control_plane.inventory import events
 from gpu_control_plane.inventory.backups import own_backup
 from gpu_control_plane.inventory.card import UNDECIDED, Card
@@ -41,10 +42,12 @@ def with_restored_uuids(last: LastKnown, view: NodeView) -> LastKnown:
 
 
 def with_restored_cards(
-    cards: CardList, view: NodeView, last: LastKnown, now: datetime
+    cards: CardList, view: NodeView, last: LastKnown, settings: Settings, now: datetime
 ) -> CardList:
     """What only a list of cards can place: cards with no UUID, and those that were missing."""
-    for backup in (b for b in restored(view) if _can_place(cards.source, b.spec)):
+    for backup in restored(view) if cards.source else ():
+        if cards.present and _waits_for_agent(backup.spec, cards.source, settings):
+            continue
         everyone = [*cards.present, *cards.missing]
         theirs = list(_cards(backup.spec))
         unidentified = tuple(card for card in theirs if not card.hardware.uuid)
@@ -67,12 +70,10 @@ def with_restored_cards(
     return cards
 
 
-def _can_place(source: Source | None, spec: BackupSpec) -> bool:
-    """A source that knows less than the backup does would take its cards for other ones."""
-    known = [card.hardware.pci for card in _cards(spec)]
-    if any(pci.address for pci in known):
-        return source is Source.AGENT
-    return source is not None and not (source is Source.GFD and any(pci.device for pci in known))
+def _waits_for_agent(spec: BackupSpec, source: Source | None, settings: Settings) -> bool:
+    """Only the agent gives addresses. Without them, the backup's cards would pass for others."""
+    is_due = settings.bootstrap.agent.enabled and source is not Source.AGENT
+    return is_due and any(card.address for card in _cards(spec))
 
 
 def _cards(spec: BackupSpec) -> Iterator[Card]:
@@ -93,14 +94,15 @@ def _is_still_missing(card: Card, cards: CardList) -> bool:
     )
 
 
-def remove_restored(view: NodeView, retention: timedelta, now: datetime) -> Plan:
+def remove_restored(view: NodeView, settings: Settings, now: datetime) -> Plan:
     """For a node with nothing else to write: it has taken them in, or waits for a list of cards."""
+    retention, status = settings.inventory.retain_for, view.status
     writes, deadlines = [], []
     for backup in restored(view):
         since = min(backup.metadata.creation_timestamp or now, now)
         needs_cards = backup.spec.known_devices or backup.spec.missing_devices
-        is_listed = view.status.known_devices or view.status.missing_devices
-        is_placed = is_listed and _can_place(view.status.source, backup.spec)
+        waits = status.known_devices and _waits_for_agent(backup.spec, status.source, settings)
+        is_placed = (status.known_devices or status.missing_devices) and not waits
         if view.node and view.state and (is_placed or not needs_cards):
             writes.append(Delete(BACKUPS, backup, (events.on_restore(view.node, backup),)))
         elif has_expired(since, retention, now):
