@@ -15,7 +15,7 @@ from gpu_control_plane.api.names import (
     device_name,
 )
 from gpu_control_plane.api.node_state import NODE_STATES, GPUNodeState
-from gpu_control_plane.api.pool import POOLS, GPUPool, PoolStatus
+from gpu_control_plane.api.pool import POOLS, Capacity, GPUPool, PoolStatus
 from gpu_control_plane.api.settings import DeviceApproval, RepairSettings, Settings
 from gpu_control_plane.kube.conditions import is_true
 from gpu_control_plane.kube.core import NODES, PODS
@@ -144,7 +144,8 @@ async def _run_from_a_pool(cluster: Sandbox, screen: Screen, machine: Machine) -
     await client.patch(NODES, machine.name, {"metadata": {"labels": {ALLOCATOR_LABEL: "pools"}}})
     pod = manifests.pod("fine-tune", {f"{POOL_RESOURCE_PREFIX}training": "2"})
     await client.create(PODS, pod, "default")
-    await show_pool("the pool's pod", lambda status: status.capacity and status.capacity.used == 2)
+    cards = len(machine.cards) - 1  # One is still cordoned.
+    await show_pool("the pool's pod", lambda s: s.capacity == Capacity(cards, 2, cards - 2))
     screen.devices(await _devices(cluster, machine.name), machine.name)
 
 
